@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: testbed test check setup system-packages root bench
+
+testbed: root setup  ## run every scene on real Open vSwitch
+	$(BIN)/flowhelm testbed run
+
+test: root setup check  ## the checks, then every test
+	$(BIN)/pytest
+
+check: .venv/installed  ## style, types and import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: root setup .venv-faucet/installed  ## Flowhelm beside Faucet
+	$(BIN)/python -m benchmarks.recovery --faucet .venv-faucet
+
+setup: .venv/installed
+
+root:
+	@[ "$$(id -u)" = 0 ] || { echo "Mininet needs root to make network namespaces: run 'sudo make $(MAKECMDGOALS)'." >&2; exit 2; }
+
+system-packages:
+	@PYTHON=$(PYTHON) sh scripts/install-system-packages.sh
+
+.venv/installed: setup.cfg | system-packages
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[test]'
+	@touch $@
+
+.venv-faucet/installed: | system-packages
+	$(PYTHON) -m venv .venv-faucet
+	.venv-faucet/bin/pip install --quiet 'faucet==1.10.*'
+	@touch $@

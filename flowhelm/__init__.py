@@ -1,0 +1,1 @@
+"""Flowhelm: an OpenFlow controller suite."""

@@ -1,0 +1,1 @@
+"""The small base that everything else stands on."""
