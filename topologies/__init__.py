@@ -1,0 +1,1 @@
+"""Networks as plain data: generators, real backbones and users' files."""

@@ -1,0 +1,162 @@
+"""A topology is plain data. This is also the schema of a YAML topology file."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import cached_property
+from ipaddress import IPv4Address
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import networkx as nx
+from pydantic import Field, field_validator, model_validator
+
+from flowhelm.core.documents import AnyCase, Document, Rate, Seconds, from_text
+
+MAX_SWITCHES = 4000
+MAX_LINKS = 100_000
+DEFAULT_CPU = {"core": 300.0, "edge": 100.0}
+
+Tier = Annotated[Literal["core", "edge"], AnyCase]
+SwitchName = Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^\x00-\x1f\x7f]+$")]
+HostName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")]
+N = TypeVar("N", bound=Hashable)
+
+
+def _parse_dpid(text: str) -> int:
+    """Sixteen digits are hexadecimal, as Open vSwitch prints them."""
+    return int(text, 16 if len(text) == 16 or text.lower().startswith("0x") else 10)
+
+
+class SwitchSpec(Document):
+    dpid: Annotated[int, Field(ge=1, lt=2**64), from_text(_parse_dpid)] | None = None
+    role: Tier | None = None
+    cpu: Annotated[float, Field(ge=0)] | None = None
+    upf: str | None = Field(None, description="The name or number of the port with this node's UPF host.")
+
+
+class LinkSpec(Document):
+    ends: tuple[SwitchName, SwitchName]
+    capacity: Rate | None = None
+    delay: Seconds | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_pair(cls, value: Any) -> Any:
+        return {"ends": value} if isinstance(value, list | tuple) else value
+
+
+class HostSpec(Document):
+    switch: SwitchName
+    ip: IPv4Address | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_switch_name(cls, value: Any) -> Any:
+        return {"switch": value} if isinstance(value, str) else value
+
+
+class Topology(Document):
+    switches: dict[SwitchName, SwitchSpec] = Field(min_length=1, max_length=MAX_SWITCHES)
+    links: list[LinkSpec] = Field(default=[], max_length=MAX_LINKS)
+    hosts: dict[HostName, HostSpec] = Field(default={}, max_length=MAX_LINKS)
+
+    @field_validator("switches", mode="before")
+    @classmethod
+    def _accept_bare_names(cls, value: Any) -> Any:
+        if isinstance(value, list) and all(isinstance(name, str) for name in value):
+            _refuse_repeats("the name", value)
+            return {name: {} for name in value}
+        return {name: spec or {} for name, spec in value.items()} if isinstance(value, dict) else value
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        references = [(f"links.{i}", end) for i, link in enumerate(self.links) for end in link.ends]
+        references += [(f"hosts.{name}", host.switch) for name, host in self.hosts.items()]
+        for field, switch in references:
+            if switch not in self.switches:
+                raise ValueError(f"{field}: there is no switch {switch!r}")
+        _refuse_repeats("the name", [*self.switches, *self.hosts])
+        _refuse_repeats("the dpid", self.dpids.values())
+        _refuse_repeats("the address", self.addresses.values())
+        return self
+
+    @cached_property
+    def graph(self) -> "nx.MultiGraph[str]":
+        graph: nx.MultiGraph[str] = nx.MultiGraph()
+        graph.add_nodes_from(self.switches)
+        graph.add_edges_from((*link.ends, {"spec": link}) for link in self.links)
+        return graph
+
+    @cached_property
+    def dpids(self) -> dict[str, int]:
+        numbers = _number(self.switches, limit=2**64)
+        return {name: spec.dpid or numbers[name] for name, spec in self.switches.items()}
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        return {dpid: name for name, dpid in self.dpids.items()}
+
+    @cached_property
+    def attached_hosts(self) -> dict[str, HostSpec]:
+        """The listed hosts or, where none is listed, one on each switch."""
+        numbers = _number(self.switches, limit=2**16)
+        prefix = "host" if any(f"h{number}" in self.switches for number in numbers.values()) else "h"
+        return self.hosts or {f"{prefix}{n}": HostSpec(switch=name) for name, n in numbers.items()}
+
+    @cached_property
+    def addresses(self) -> dict[str, IPv4Address]:
+        numbers = _number(self.attached_hosts, limit=2**16)
+        return {name: host.ip or default_address(numbers[name]) for name, host in self.attached_hosts.items()}
+
+    @cached_property
+    def roles(self) -> dict[str, Tier]:
+        stated = {name: spec.role for name, spec in self.switches.items() if spec.role}
+        if "core" in stated.values():
+            return {name: stated.get(name, "edge") for name in self.switches}
+        return roles_by_degree({n: self.graph.degree[n] for n in self.switches if n not in stated}) | stated
+
+    def switch(self, dpid: int) -> SwitchSpec:
+        return self.switches[self.names[dpid]] if dpid in self.names else SwitchSpec()
+
+    def link(self, dpids: tuple[int, int], index: int, count: int) -> LinkSpec | None:
+        """Describes number `index`, in port order, of the `count` cables found between two switches.
+
+        Where the file lists another number of them, the cable gets the worst of their figures.
+        """
+        a, b = (self.names.get(dpid, "") for dpid in dpids)
+        edges: dict[Any, Any] = self.graph.get_edge_data(a, b, default={})
+        listed: list[LinkSpec] = [edge["spec"] for edge in edges.values()]
+        if len(listed) == count:
+            return listed[index]
+        if not listed:
+            return None
+        return LinkSpec(
+            ends=(a, b),
+            capacity=min((link.capacity for link in listed if link.capacity), default=None),
+            delay=max((link.delay for link in listed if link.delay is not None), default=None),
+        )
+
+
+def default_address(host_number: int) -> IPv4Address:
+    """The address that Mininet gives to h1, h2 and so on."""
+    return IPv4Address("10.0.0.0") + host_number
+
+
+def roles_by_degree(degrees: Mapping[N, int]) -> dict[N, Tier]:
+    """The best-connected quarter is core: at least two of four or more, so that backups have a place."""
+    cores = max(len(degrees) // 4, 2 if len(degrees) >= 4 else 1)
+    ranked = sorted(degrees, key=lambda node: -degrees[node])
+    return {node: "core" if rank < cores else "edge" for rank, node in enumerate(ranked)}
+
+
+def _number(names: Collection[str], limit: int) -> dict[str, int]:
+    """The number in each name, as in Mininet, if all differ. Otherwise the position, from 1."""
+    numbers = [int(found[0]) if (found := re.search(r"\d+", name)) else 0 for name in names]
+    usable = len(set(numbers)) == len(numbers) and all(0 < number < limit for number in numbers)
+    return dict(zip(names, numbers if usable else range(1, len(names) + 1), strict=True))
+
+
+def _refuse_repeats(what: str, values: Iterable[Hashable]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{what} {value} is used twice")
