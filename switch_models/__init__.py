@@ -1,0 +1,1 @@
+"""The switch: its pipeline, its entries as values, and their wire format."""

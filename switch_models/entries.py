@@ -1,0 +1,149 @@
+"""What a switch holds, as immutable values: rules, groups and meters."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+IN_PORT = 0xFFFFFFF8
+CONTROLLER = 0xFFFFFFFD
+
+# Fields have their OpenFlow 1.3 names. Addresses are text, and a masked value is a pair.
+Value = int | str | tuple[int, int] | tuple[str, str]
+Match = tuple[tuple[str, Value], ...]
+Key = tuple[object, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    port: int
+
+    def __str__(self) -> str:
+        return {IN_PORT: "in_port", CONTROLLER: "controller"}.get(self.port, f"output:{self.port}")
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """Outputs to one of the live ports, chosen by a hash of the flow and the basis."""
+
+    basis: int
+    ports: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"spread:{'|'.join(map(str, self.ports))}"
+
+
+@dataclass(frozen=True, slots=True)
+class ToGroup:
+    group: int
+
+    def __str__(self) -> str:
+        return f"group:{self.group}"
+
+
+@dataclass(frozen=True, slots=True)
+class SetField:
+    name: str
+    value: int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Resubmit:
+    """Runs another table, and then goes on with the rule."""
+
+    table: int
+
+
+@dataclass(frozen=True, slots=True)
+class PushTag:
+    def __str__(self) -> str:
+        return "push_vlan"
+
+
+@dataclass(frozen=True, slots=True)
+class PopTag:
+    def __str__(self) -> str:
+        return "pop_vlan"
+
+
+@dataclass(frozen=True, slots=True)
+class ClearInPort:
+    """Lets the packet leave by any port, also the one that it came in on."""
+
+    def __str__(self) -> str:
+        return "clear_in_port"
+
+
+@dataclass(frozen=True, slots=True)
+class Foreign:
+    """Something read from a switch that Flowhelm never installs."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Action = Output | Spread | ToGroup | SetField | Resubmit | PushTag | PopTag | ClearInPort | Foreign
+
+
+class Rule(NamedTuple):
+    table: int
+    priority: int
+    match: Match
+    actions: tuple[Action, ...]
+    goto: int | None
+    meter: int | None
+    cookie: int
+
+    @property
+    def key(self) -> Key:
+        return self[:3]
+
+
+class Bucket(NamedTuple):
+    watch_port: int
+    actions: tuple[Action, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A failover group runs its first bucket whose port is live."""
+
+    id: int
+    buckets: tuple[Bucket, ...]
+    type: str = "failover"
+
+    @property
+    def key(self) -> Key:
+        return ("group", self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Meter:
+    """Drops what exceeds a token bucket, counted in `kbit` or in `packets`."""
+
+    id: int
+    per_second: int
+    burst: int
+    unit: str
+
+    @property
+    def key(self) -> Key:
+        return ("meter", self.id)
+
+
+Entry = Rule | Group | Meter
+
+
+class Change(NamedTuple):
+    """Adds where there is no old entry, deletes where there is no new one, and else modifies."""
+
+    old: Entry | None
+    new: Entry | None
+
+
+class Counted(NamedTuple):
+    """An entry as read from a switch. Only rules have counters."""
+
+    entry: Entry
+    packets: int = 0
+    bytes: int = 0

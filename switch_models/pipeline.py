@@ -1,0 +1,162 @@
+"""The one pipeline that every switch runs: its tables, its tags, and who owns which entries."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from switch_models.entries import Action, Entry, Group, Meter, PushTag, Resubmit, Rule, SetField, Value
+
+
+class Table(IntEnum):
+    PORT = 0  # What is behind this port: hosts, a link or a UPF? Also catches probes.
+    SOURCE = 10  # Is the sender known here? If not, forward the packet and report a copy.
+    SLICE = 20  # Does the packet belong to a slice?
+    DESTINATION = 30  # Which switch has the destination host? If unknown, flood.
+    TAG = 40  # Packets from links: go to the table for the tag's lane.
+    ROUTE = 50  # Shortest paths to each switch.
+    DETOUR = 51  # The way around a link that is down.
+    FLOOD = 52  # Along the spanning tree, and to every host port.
+    SLICE_PATH = 53  # Each slice's embedded path.
+    DELIVER = 60  # At the last switch: the destination host's port.
+    REPORT = 70  # A rate-limited copy to the controller.
+
+
+class Stage(IntEnum):
+    """The order of installation across switches. What leads packets onto a path comes after the path."""
+
+    METERS_AND_GROUPS = 0
+    PORTS = 1
+    ROUTES = 2
+    PATHS = 3
+    STEERING = 4
+
+
+class Layout(NamedTuple):
+    stage: Stage
+    fields: frozenset[str]
+    successors: frozenset[Table]
+
+
+def _layout(stage: Stage, fields: str, *successors: Table) -> Layout:
+    return Layout(stage, frozenset(fields.split()), frozenset(successors))
+
+
+PIPELINE = {
+    Table.PORT: _layout(
+        Stage.PORTS, "in_port eth_type eth_dst vlan_vid vlan_pcp", Table.SOURCE, Table.TAG, Table.SLICE_PATH
+    ),
+    Table.SOURCE: _layout(
+        Stage.STEERING, "in_port eth_src eth_type ip_proto icmpv6_type", Table.SLICE, Table.DESTINATION, Table.REPORT
+    ),
+    Table.SLICE: _layout(
+        Stage.STEERING,
+        "in_port eth_src eth_dst eth_type ip_proto tcp_src tcp_dst udp_src udp_dst",
+        Table.DESTINATION,
+        Table.SLICE_PATH,
+    ),
+    Table.DESTINATION: _layout(Stage.STEERING, "eth_dst", Table.ROUTE, Table.FLOOD),
+    Table.TAG: _layout(Stage.PORTS, "vlan_vid vlan_pcp", Table.ROUTE, Table.DETOUR, Table.FLOOD, Table.SLICE_PATH),
+    Table.ROUTE: _layout(Stage.ROUTES, "vlan_vid", Table.DELIVER),
+    Table.DETOUR: _layout(Stage.PATHS, "vlan_vid vlan_pcp", Table.DELIVER),
+    Table.FLOOD: _layout(Stage.PATHS, "vlan_vid"),
+    Table.SLICE_PATH: _layout(Stage.PATHS, "vlan_vid eth_dst"),
+    Table.DELIVER: _layout(Stage.PATHS, "eth_dst"),
+    Table.REPORT: _layout(Stage.PORTS, "in_port"),
+}
+
+
+class Lane(IntEnum):
+    """Between switches a packet has one VLAN tag. Its priority bits are the lane, and its id a label."""
+
+    ROUTE = 0  # The label is the destination switch, here and in the next two.
+    DETOUR = 1  # Turned back by a dead link.
+    REJOIN = 2  # Past the dead link. Never turned back again, so it cannot loop.
+    FLOOD = 3
+    SLICE = 5  # The label is one leg of a slice, here and in the next.
+    URGENT = 6
+
+
+MAX_LABEL = 4094
+TAG_PRESENT = 0x1000
+ANY_TAG = (TAG_PRESENT, TAG_PRESENT)
+PROBE_ETH_TYPE = 0x88B5  # IEEE 802's first local experimental type.
+
+
+def vid(label: int) -> int:
+    return TAG_PRESENT | label
+
+
+def push_tag(lane: Lane, label: int) -> tuple[Action, ...]:
+    return PushTag(), SetField("vlan_vid", vid(label)), SetField("vlan_pcp", int(lane))
+
+
+# Groups and meters have no cookie, so Flowhelm's are those with ids in these ranges.
+GROUP_IDS = range(100_000, 200_000)
+METER_IDS = range(20_000, 60_000)
+
+
+class MeterBlock(IntEnum):
+    """The first id of each block of 10,000 meters."""
+
+    PROBES = 20_000
+    REPORTS = 30_000
+    BROADCASTS = 40_000
+    SLICES = 50_000
+
+    def id(self, number: int) -> int:
+        return self + number % 10_000
+
+
+class Kind(IntEnum):
+    SWITCH = 0x01
+    ROUTE = 0x02
+    HOST = 0x03
+    SLICE = 0x10
+
+
+COOKIE_MARK = 0xF1 << 56
+COOKIE_MARK_MASK = 0xFF << 56
+
+
+class Owner(NamedTuple):
+    """What an entry is there for. A cookie is f1, then the kind in one byte, then the number in six."""
+
+    kind: int
+    number: int
+
+    @classmethod
+    def of(cls, cookie: int) -> "Owner | None":
+        return cls(cookie >> 48 & 0xFF, cookie & (2**48 - 1)) if cookie & COOKIE_MARK_MASK == COOKIE_MARK else None
+
+    def rule(
+        self,
+        table: Table,
+        priority: int,
+        *actions: Action,
+        goto: Table | None = None,
+        meter: int | None = None,
+        **match: Value,
+    ) -> Rule:
+        layout = PIPELINE[table]
+        successors = {goto, *(action.table for action in actions if isinstance(action, Resubmit))} - {None}
+        if not (match.keys() <= layout.fields and successors <= layout.successors):
+            raise ValueError(f"table {table.name} does not allow matching {[*match]} or going to {successors}")
+        cookie = COOKIE_MARK | self.kind << 48 | self.number
+        return Rule(table, priority, tuple(sorted(match.items())), actions, goto, meter, cookie)
+
+
+def is_ours(entry: Entry) -> bool:
+    match entry:
+        case Group():
+            return entry.id in GROUP_IDS
+        case Meter():
+            return entry.id in METER_IDS
+    return Owner.of(entry.cookie) is not None
+
+
+def stage_of(entry: Entry) -> Stage:
+    if not isinstance(entry, Rule):
+        return Stage.METERS_AND_GROUPS
+    return _STAGES.get(entry.table, Stage.STEERING)
+
+
+_STAGES: dict[int, Stage] = {table: layout.stage for table, layout in PIPELINE.items()}
