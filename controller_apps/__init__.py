@@ -1,0 +1,1 @@
+"""Ryu apps, one folder each."""

@@ -1,0 +1,1 @@
+"""The REST API, which serves the routes that the other apps bring."""

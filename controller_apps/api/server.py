@@ -1,0 +1,43 @@
+"""The HTTP application: the apps' routes behind one token, with errors that name their cause."""
+
+import hmac
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from flowhelm.core.client import HTTP_STATUS
+from flowhelm.core.documents import describe_mistakes
+from flowhelm.core.errors import FlowhelmError
+
+MAX_REQUEST_BYTES = 2**18
+
+_bearer = HTTPBearer(description="The contents of the file `token` in the controller's state directory.")
+
+
+def build_api(routers: Iterable[APIRouter], token: str) -> FastAPI:
+    async def check_token(credentials: Annotated[HTTPAuthorizationCredentials, Depends(_bearer)]) -> None:
+        if not hmac.compare_digest(credentials.credentials.encode(), token.encode()):
+            raise HTTPException(401, "wrong token", headers={"WWW-Authenticate": "Bearer"})
+
+    api = FastAPI(title="Flowhelm", version=version("flowhelm"), dependencies=[Depends(check_token)])
+    api.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
+    for router in routers:
+        api.include_router(router)
+
+    @api.exception_handler(FlowhelmError)
+    async def explain(_: Request, error: FlowhelmError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, HTTP_STATUS[type(error)])
+
+    @api.exception_handler(RequestValidationError)
+    async def name_fields(_: Request, error: RequestValidationError) -> JSONResponse:
+        # Each location starts with "body" or "query", which is no field of the user's.
+        mistakes = ({**mistake, "loc": mistake["loc"][1:]} for mistake in error.errors())
+        return JSONResponse({"detail": describe_mistakes(mistakes)}, 422)
+
+    return api

@@ -1,0 +1,1 @@
+"""Connects every host, and installs what the other apps declare."""

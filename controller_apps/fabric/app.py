@@ -1,0 +1,161 @@
+"""The fabric as a Ryu app: hands OpenFlow events, the passing of time and other threads' calls to `Fabric`."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from os_ken.base.app_manager import OSKenApp
+from os_ken.controller import ofp_event
+from os_ken.controller.handler import DEAD_DISPATCHER, HANDSHAKE_DISPATCHER, MAIN_DISPATCHER, set_ev_cls
+from os_ken.lib import hub
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
+from controller_apps.fabric.connection import Connection, port_status
+from controller_apps.fabric.fabric import TICK_SECONDS, Fabric
+from controller_apps.fabric.network import PortId
+from flowhelm.core.settings import make_private_dir
+from flowhelm.core.store import Store
+from topologies.catalogue import load_topology
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
+
+T = TypeVar("T")
+
+_REPLIES = [
+    ofp_event.EventOFPBarrierReply,
+    ofp_event.EventOFPDescStatsReply,
+    ofp_event.EventOFPFlowStatsReply,
+    ofp_event.EventOFPGroupDescStatsReply,
+    ofp_event.EventOFPMeterConfigStatsReply,
+    ofp_event.EventOFPPortStatsReply,
+]
+
+
+@dataclass
+class _Call:
+    function: Callable[[], Any]
+    result: Future[Any]
+
+
+class FabricApp(OSKenApp):
+    OFP_VERSIONS: ClassVar = [ofp.OFP_VERSION]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.name = "fabric"
+        topology = load_topology(self.CONF.topology) if self.CONF.topology else None
+        self.fabric = Fabric(Store(make_private_dir(Path(self.CONF.state_dir)) / "state.db"), topology)
+        self._connections: dict[int, Connection] = {}
+        self.register_handler(_Call, self._on_call)
+
+    def start(self) -> None:
+        super().start()
+        hub.spawn(self._keep_time)
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Runs a function on the fabric's thread, from any other, and waits for its result."""
+        result: Future[T] = Future()
+        self._send_event(_Call(function, result), None)
+        return result.result()
+
+    def routes(self) -> "APIRouter":
+        from controller_apps.fabric.routes import build_router
+
+        return build_router(self.fabric, self.call)
+
+    @set_ev_cls(ofp_event.EventOFPHello, HANDSHAKE_DISPATCHER)
+    def _on_hello(self, event: Any) -> None:
+        if event.msg.version < ofp.OFP_VERSION:
+            self.logger.error(
+                "the switch at %s speaks only OpenFlow 1.%d, and the fabric needs 1.3: "
+                "run `ovs-vsctl set bridge BRIDGE protocols=OpenFlow13`",
+                event.msg.datapath.address[0],
+                event.msg.version - 1,
+            )
+
+    @set_ev_cls(ofp_event.EventOFPStateChange, [MAIN_DISPATCHER, DEAD_DISPATCHER])
+    def _on_state_change(self, event: Any) -> None:
+        datapath = event.datapath
+        if event.state == MAIN_DISPATCHER:
+            if old := self._connections.get(datapath.id):
+                self.logger.warning("dpid %016x connected again; closing its old connection", datapath.id)
+                old.close()
+            connection = self._connections[datapath.id] = Connection(datapath)
+            ports = {port.port_no: port_status(port) for port in list(datapath.ports.values())}
+            name = ports[ofp.OFPP_LOCAL].name if ofp.OFPP_LOCAL in ports else f"{datapath.id:016x}"
+            physical = [port for port in ports.values() if port.number <= ofp.OFPP_MAX]
+            self.fabric.switch_connected(datapath.id, name, physical, connection)
+        elif self._current(datapath):
+            del self._connections[datapath.id]
+            self.fabric.switch_lost(datapath.id)
+        self._settle_if_idle()
+
+    @set_ev_cls(ofp_event.EventOFPPortStatus, MAIN_DISPATCHER)
+    def _on_port_status(self, event: Any) -> None:
+        message, dpid = event.msg, event.msg.datapath.id
+        if self._current(message.datapath) and message.desc.port_no <= ofp.OFPP_MAX:
+            if message.reason == ofp.OFPPR_DELETE:
+                self.fabric.port_removed(PortId(dpid, message.desc.port_no))
+            else:
+                self.fabric.port_changed(dpid, port_status(message.desc))
+        self._settle_if_idle()
+
+    @set_ev_cls(ofp_event.EventOFPPacketIn, MAIN_DISPATCHER)
+    def _on_packet_in(self, event: Any) -> None:
+        message = event.msg
+        if self._current(message.datapath):
+            port = PortId(message.datapath.id, message.match.get("in_port", 0))
+            self.fabric.packet_in(port, message.table_id, bytes(message.data))
+        self._settle_if_idle()
+
+    @set_ev_cls(_REPLIES, MAIN_DISPATCHER)
+    def _on_reply(self, event: Any) -> None:
+        if connection := self._current(event.msg.datapath):
+            connection.on_reply(event.msg)
+        self._settle_if_idle()
+
+    @set_ev_cls(ofp_event.EventOFPErrorMsg, MAIN_DISPATCHER)
+    def _on_error(self, event: Any) -> None:
+        if connection := self._current(event.msg.datapath):
+            connection.on_error(event.msg)
+        self._settle_if_idle()
+
+    def _on_call(self, call: _Call) -> None:
+        try:
+            call.result.set_result(call.function())
+        except Exception as error:
+            call.result.set_exception(error)
+        self._settle()
+
+    def _keep_time(self) -> None:
+        while self.is_active:
+            time.sleep(TICK_SECONDS)
+            try:
+                self.call(self._tick)
+            except Exception:
+                self.logger.exception("the fabric's timer failed")
+
+    def _tick(self) -> None:
+        for connection in self._connections.values():
+            if connection.is_dead:
+                connection.close()
+        self.fabric.tick()
+
+    def _current(self, datapath: Any) -> Connection | None:
+        """None for a connection that a newer one from the same switch has replaced."""
+        connection = self._connections.get(datapath.id)
+        return connection if connection and connection.datapath is datapath else None
+
+    def _settle_if_idle(self) -> None:
+        """A burst of events is acted on once. Under a steady stream, the next tick does it."""
+        if self.events.empty():
+            self._settle()
+
+    def _settle(self) -> None:
+        self.fabric.settle()
+        for connection in self._connections.values():
+            connection.flush()

@@ -1,0 +1,242 @@
+"""The controller's state, and what each event does to it. Everything here runs on one thread."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from controller_apps.fabric import routing, rules
+from controller_apps.fabric.channel import Channel, PortCounters, PortStatus
+from controller_apps.fabric.discovery import Discovery
+from controller_apps.fabric.hosts import Host, Hosts
+from controller_apps.fabric.ledger import Ledger
+from controller_apps.fabric.network import Link, Network, PortId, Role, Switch
+from controller_apps.fabric.probes import is_probe
+from controller_apps.fabric.reconciler import Reconciler, Refusal
+from flowhelm.core.errors import SetupError
+from flowhelm.core.store import Records, Store
+from switch_models.entries import Rule
+from switch_models.notation import format_entry
+from switch_models.pipeline import Kind, Owner, Table
+from switch_models.queues import UPF_PORT_SUFFIX, parse_queues
+from topologies.model import Topology
+
+log = logging.getLogger("fabric")
+
+TICK_SECONDS = 0.15
+_POLL_SECONDS = 1.0
+_SECONDS_UNTIL_ABSENT = 20  # Longer than Open vSwitch waits between attempts to connect.
+_SECONDS_UNTIL_FORGOTTEN = 300
+
+
+class Fabric:
+    def __init__(
+        self, store: Store, topology: Topology | None = None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.store, self.topology, self._clock = store, topology, clock
+        self._stored_switches = Records(store, "switches", Switch)
+        self._stored_hosts = Records(store, "hosts", Host)
+        self.network = Network(self._stored_switches.load())
+        self.hosts = Hosts(self.network, self._stored_hosts.load(), topology.addresses if topology else {})
+        self.ledger = Ledger(self.network, topology)
+        self.ledger.refresh()
+        self.reconciler = Reconciler(self.describe_refusal, self._first_read)
+        self.channels: dict[int, Channel] = {}
+        self._discovery = Discovery(self.network, self.emit)
+
+        # Other apps hook in here.
+        self.on_network_change: list[Callable[[], None]] = []
+        self.on_tick: list[Callable[[], None]] = []
+        self.owner_names: dict[int, Callable[[Owner], str]] = {
+            Kind.SWITCH: lambda owner: "fabric",
+            Kind.ROUTE: lambda owner: f"route to {self._label_names.get(owner.number, owner.number)}",
+            Kind.HOST: lambda owner: f"host {self.hosts.name(rules.host_mac(owner))}",
+        }
+
+        self._lost = dict.fromkeys(self.network.switches, clock())
+        self._polled: dict[int, float | None] = {}  # None while a poll is unanswered.
+        self._label_names: dict[int, str] = {}
+        self._edge_switches: dict[int, list[int]] = {}  # For each switch, those with hosts on its island.
+        self._strangers: set[int] = set()  # They hold our rules, but the stored state does not know them.
+        self._strangers_deadline = 0.0
+
+    def switch_connected(self, dpid: int, name: str, ports: Iterable[PortStatus], channel: Channel) -> None:
+        if self.topology:
+            name = self.topology.names.get(dpid, name)
+        switch = self.network.add_switch(dpid, name)
+        log.info("switch %s connected (dpid %016x)", name, dpid)
+        self.channels[dpid], self._polled[dpid] = channel, 0.0
+        self._lost.pop(dpid, None)
+        self.network.absent.discard(dpid)
+        statuses = {status.number: status for status in ports}
+        for number in switch.ports.keys() - statuses.keys():
+            self.port_removed(PortId(dpid, number))
+        for status in statuses.values():
+            self.port_changed(dpid, status)
+        channel.describe(partial(self._described, dpid))
+        self.reconciler.connect(dpid, channel, self._clock())
+
+    def switch_lost(self, dpid: int) -> None:
+        """It goes on forwarding, so it stays in the network for as long as its links answer probes."""
+        log.warning("switch %s disconnected", self.network.switch_name(dpid))
+        del self.channels[dpid], self._polled[dpid]
+        self._lost[dpid] = self._clock()
+        self.reconciler.disconnect(dpid)
+
+    def port_changed(self, dpid: int, status: PortStatus) -> None:
+        stated = self.topology and self.topology.switch(dpid).upf
+        is_upf = stated in (status.name, str(status.number)) or status.name.endswith(UPF_PORT_SUFFIX)
+        if self.network.update_port(dpid, status, is_upf):
+            self._discovery.forget(PortId(dpid, status.number))
+
+    def port_removed(self, port_id: PortId) -> None:
+        self.network.remove_port(port_id)
+        self._discovery.forget(port_id)
+
+    def packet_in(self, port_id: PortId, table: int, frame: bytes) -> None:
+        if table == Table.REPORT:
+            self.hosts.learn_from(port_id, frame, self._clock())
+        elif is_probe(frame):
+            self._discovery.receive(port_id, frame, self._clock())
+
+    def emit(self, port_id: PortId, frame: bytes) -> None:
+        if channel := self.channels.get(port_id.dpid):
+            channel.emit(port_id.number, frame)
+
+    def tick(self) -> None:
+        now = self._clock()
+        awaiting_verdict = self._discovery.tick(now, {dpid for dpid in self.channels if self._can_probe(dpid)})
+        for dpid, channel in self.channels.items():
+            polled = self._polled[dpid]
+            if polled is not None and (dpid in awaiting_verdict or now - polled >= _POLL_SECONDS):
+                self._polled[dpid] = None
+                channel.describe(partial(self._described, dpid))
+                channel.poll(partial(self._counted, dpid))
+        self._age_lost_switches(now)
+        self.reconciler.tick(now)
+        for callback in self.on_tick:
+            callback()
+
+    def settle(self) -> None:
+        """Acts on all events so far. Changes that come during a round of installation share the next one."""
+        now = self._clock()
+        if self.network.changed:
+            self.hosts.forget_unplugged()
+        self.reconciler.advance(now)
+        while not self.reconciler.in_round and not self._is_rediscovering(now):
+            self.catch_up()
+            if not self.reconciler.start_round(now):
+                break
+
+    def catch_up(self) -> None:
+        """Brings the ledger, the declared entries and the stored state up to date with the network."""
+        network_changed, self.network.changed = self.network.changed, False
+        if network_changed:
+            self.hosts.forget_unplugged()
+            self.ledger.refresh()
+            self._declare_network()
+        moved, self.hosts.changed = self.hosts.changed, set()
+        for mac in moved | self.hosts.by_mac.keys() if network_changed else moved:
+            self._declare_host(mac)
+        try:
+            if network_changed:
+                self._stored_switches.replace({f"{dpid:016x}": s for dpid, s in self.network.switches.items()})
+            self._stored_hosts.save({mac: self.hosts.by_mac.get(mac) for mac in moved})
+        except SetupError as error:
+            log.error("%s", error)  # Forwarding matters more, and discovery can make up for it.
+        if network_changed:
+            for callback in self.on_network_change:
+                callback()
+
+    def owner_name(self, owner: Owner | None) -> str:
+        if owner is None:
+            return "foreign"
+        return self.owner_names[owner.kind](owner) if owner.kind in self.owner_names else f"app {owner.kind:#x}"
+
+    def describe_refusal(self, refusal: Refusal) -> str:
+        switch, owner = self.network.switch_name(refusal.dpid), self.owner_name(refusal.owner)
+        return f"{owner}: switch {switch} answered {refusal.error} to {format_entry(refusal.entry)}"
+
+    def _declare_network(self) -> None:
+        network, switches = self.network, self.network.switches
+        links = network.live_links()
+        tree, islands = routing.spanning_forest(links, {link for link in links if network[link.a].in_tree})
+        for end, port in network.ports():
+            port.in_tree = port.peer is not None and Link.between(end, port.peer) in tree
+        self._label_names = {switch.label: switch.name for switch in switches.values()}
+
+        with_hosts = [switch for switch in switches.values() if switch.numbers(Role.HOST)]
+        by_island = defaultdict(list)
+        for switch in with_hosts:
+            by_island[islands.get(switch.dpid, switch.dpid)].append(switch.dpid)
+        self._edge_switches = {dpid: by_island[islands.get(dpid, dpid)] for dpid in switches}
+
+        current = {*map(rules.switch_owner, switches.values()), *map(rules.route_owner, with_hosts)}
+        for owner in self.reconciler.owners():
+            if owner.kind in (Kind.SWITCH, Kind.ROUTE) and owner not in current:
+                self.reconciler.withdraw(owner)
+        for dpid, switch in switches.items():
+            self.reconciler.declare(rules.switch_owner(switch), [(dpid, e) for e in rules.switch_entries(switch)])
+        neighbours, labels = routing.adjacency(links), {dpid: switch.label for dpid, switch in switches.items()}
+        for switch in with_hosts:
+            routes = routing.routes_to(switch.dpid, neighbours, network.absent)
+            # A switch changes its route only after all those downstream have, so no packet circles meanwhile.
+            entries = rules.route_entries(switch, routes, labels)
+            self.reconciler.declare(rules.route_owner(switch), entries, waves=routes.hops_left)
+
+    def _declare_host(self, mac: str) -> None:
+        if host := self.hosts.by_mac.get(mac):
+            label, edges = self.network.switches[host.port.dpid].label, self._edge_switches[host.port.dpid]
+            self.reconciler.declare(rules.host_owner(mac), rules.host_entries(host, label, edges))
+        else:
+            self.reconciler.withdraw(rules.host_owner(mac))
+
+    def _can_probe(self, dpid: int) -> bool:
+        return rules.probe_rule(rules.switch_owner(self.network.switches[dpid])).key in self.reconciler.installed(dpid)
+
+    def _first_read(self, dpid: int) -> None:
+        switch = self.network.switches[dpid]
+        self.network.changed = True  # Apps may use it from now on.
+        if self._can_probe(dpid) and not (switch.numbers(Role.LINK) or switch.numbers(Role.HOST)):
+            self._strangers.add(dpid)
+            self._strangers_deadline = self._clock() + _SECONDS_UNTIL_ABSENT
+
+    def _is_rediscovering(self, now: float) -> bool:
+        """After a restart without stored state, no table is touched until discovery has caught up with them."""
+        if not self._strangers:
+            return False
+        ports = (port for dpid in self._strangers for port in self.network.switches[dpid].ports.values())
+        if now < self._strangers_deadline and any(port.up and port.role is Role.PROBING for port in ports):
+            return True
+        for dpid in self._strangers:
+            for entry in self.reconciler.installed(dpid).values():
+                if isinstance(entry, Rule) and entry.table == Table.SOURCE:
+                    match dict(entry.match):
+                        case {"in_port": int(number), "eth_src": str(mac)} if mac not in self.hosts.by_mac:
+                            self.hosts.learn(PortId(dpid, number), mac, None, now)
+        self._strangers.clear()
+        return False
+
+    def _counted(self, dpid: int, counters: Mapping[int, PortCounters]) -> None:
+        now = self._polled[dpid] = self._clock()
+        self._discovery.polled(dpid, counters, now)
+        self.ledger.measure(dpid, counters, now)
+
+    def _described(self, dpid: int, description: str) -> None:
+        if (queues := parse_queues(description)) != self.network.switches[dpid].queues:
+            self.network.switches[dpid].queues = queues
+            self.network.changed = True
+
+    def _age_lost_switches(self, now: float) -> None:
+        for dpid, since in list(self._lost.items()):
+            if now - since > _SECONDS_UNTIL_ABSENT and dpid not in self.network.absent:
+                self.network.absent.add(dpid)
+                self.network.changed = True
+            if now - since > _SECONDS_UNTIL_FORGOTTEN:
+                ports = self.network.switches[dpid].ports
+                if not any(port.alive and port.peer and port.peer.dpid in self.channels for port in ports.values()):
+                    for number in list(ports):
+                        self.port_removed(PortId(dpid, number))
+                    self.network.remove_switch(dpid)
+                    del self._lost[dpid]

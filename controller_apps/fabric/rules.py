@@ -1,0 +1,173 @@
+"""The fabric's entries, computed from what it knows. docs/pipeline.md shows them on a real switch."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from controller_apps.fabric.hosts import Host
+from controller_apps.fabric.network import Role, Switch
+from controller_apps.fabric.probes import CONTROLLER_MAC, ProbeKind
+from controller_apps.fabric.routing import Detour, Routes
+from switch_models.entries import (
+    CONTROLLER,
+    IN_PORT,
+    Bucket,
+    ClearInPort,
+    Entry,
+    Group,
+    Meter,
+    Output,
+    PopTag,
+    Resubmit,
+    Rule,
+    SetField,
+    Spread,
+    ToGroup,
+)
+from switch_models.pipeline import (
+    ANY_TAG,
+    GROUP_IDS,
+    PROBE_ETH_TYPE,
+    Kind,
+    Lane,
+    MeterBlock,
+    Owner,
+    Table,
+    push_tag,
+    vid,
+)
+
+# Packets a second from one host port. Each meter allows a burst of one second.
+PORT_LIMITS = {MeterBlock.PROBES: 20, MeterBlock.REPORTS: 100, MeterBlock.BROADCASTS: 1000}
+_PROBES_FROM_UNSORTED_PORTS = 2000
+_BROADCAST = "ff:ff:ff:ff:ff:ff"
+_BRIDGE_LOCAL = ("01:80:c2:00:00:00", "ff:ff:ff:ff:ff:f0")  # IEEE 802.1D: never forwarded.
+_ADDRESS_RESOLUTION = (
+    {"eth_type": 0x0806},
+    {"eth_type": 0x86DD, "ip_proto": 58, "icmpv6_type": 135},
+    {"eth_type": 0x86DD, "ip_proto": 58, "icmpv6_type": 136},
+)
+_LANE_TABLES = {
+    Lane.ROUTE: Table.ROUTE,
+    Lane.DETOUR: Table.DETOUR,
+    Lane.REJOIN: Table.DETOUR,
+    Lane.FLOOD: Table.FLOOD,
+    Lane.SLICE: Table.SLICE_PATH,
+    Lane.URGENT: Table.SLICE_PATH,
+}
+
+Placed = tuple[int, Entry]
+
+
+def switch_owner(switch: Switch) -> Owner:
+    return Owner(Kind.SWITCH, switch.label)
+
+
+def route_owner(destination: Switch) -> Owner:
+    return Owner(Kind.ROUTE, destination.label)
+
+
+def host_owner(mac: str) -> Owner:
+    return Owner(Kind.HOST, int(mac.replace(":", ""), 16))
+
+
+def host_mac(owner: Owner) -> str:
+    return owner.number.to_bytes(6).hex(":")
+
+
+@lru_cache(maxsize=2**12)
+def probe_rule(owner: Owner) -> Rule:
+    """A switch that holds this rule can take part in discovery."""
+    return owner.rule(Table.PORT, 400, Output(CONTROLLER), meter=MeterBlock.PROBES.id(0), eth_type=PROBE_ETH_TYPE)
+
+
+def switch_entries(switch: Switch) -> Iterator[Entry]:
+    owner = switch_owner(switch)
+    yield from _fixed_entries(owner)
+    for number in switch.numbers(Role.HOST):
+        yield from _host_port_entries(owner, number)
+    for number in switch.numbers(Role.LINK):
+        yield from _link_port_entries(owner, number, switch.ports[number].in_tree)
+    for number in switch.numbers(Role.UPF):
+        yield owner.rule(Table.PORT, 300, goto=Table.SLICE_PATH, in_port=number)
+    tree = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
+    yield owner.rule(Table.FLOOD, 0, *tree, PopTag(), *map(Output, switch.numbers(Role.HOST)), vlan_vid=ANY_TAG)
+
+
+def route_entries(destination: Switch, routes: Routes, labels: dict[int, int]) -> Iterator[Placed]:
+    owner, tag = route_owner(destination), vid(destination.label)
+    yield destination.dpid, owner.rule(Table.ROUTE, 100, PopTag(), goto=Table.DELIVER, vlan_vid=tag)
+    yield (
+        destination.dpid,
+        owner.rule(Table.DETOUR, 100, PopTag(), goto=Table.DELIVER, vlan_vid=tag, vlan_pcp=Lane.REJOIN.value),
+    )
+    for dpid, hops in routes.next_hops.items():
+        # Each switch hashes with its own basis, or all would repeat the first one's choice.
+        ports = tuple(hop.port for hop in hops)
+        yield dpid, _route_rule(owner, Spread(labels[dpid], ports) if len(ports) > 1 else ToGroup(GROUP_IDS[ports[0]]))
+    for dpid, detour in routes.detours.items():
+        yield dpid, _detour_rule(owner, Lane.DETOUR, detour)
+    for dpid, port in routes.rejoin_ports.items():
+        yield dpid, _detour_rule(owner, Lane.REJOIN, Detour(port, rejoins=False))
+
+
+def host_entries(host: Host, label: int, edge_switches: Iterable[int]) -> Iterator[Placed]:
+    """Only switches with host ports know of hosts. The label is that of this host's switch."""
+    owner, (dpid, port) = host_owner(host.mac), host.port
+    yield dpid, owner.rule(Table.SOURCE, 200, goto=Table.SLICE, in_port=port, eth_src=host.mac)
+    yield dpid, owner.rule(Table.DESTINATION, 200, Output(port), eth_dst=host.mac)
+    yield dpid, owner.rule(Table.DELIVER, 100, Output(port), eth_dst=host.mac)
+    remote = owner.rule(Table.DESTINATION, 200, *push_tag(Lane.ROUTE, label), goto=Table.ROUTE, eth_dst=host.mac)
+    yield from ((other, remote) for other in edge_switches if other != dpid)
+
+
+def _fixed_entries(owner: Owner) -> Iterator[Entry]:
+    pong = SetField("eth_dst", ProbeKind.PONG.value), Output(IN_PORT)
+    yield owner.rule(Table.PORT, 500, *pong, eth_type=PROBE_ETH_TYPE, eth_dst=ProbeKind.PING.value)
+    yield Meter(MeterBlock.PROBES.id(0), _PROBES_FROM_UNSORTED_PORTS, _PROBES_FROM_UNSORTED_PORTS, "packets")
+    yield probe_rule(owner)
+    # The report comes after the forwarding, because its meter drops whatever follows it.
+    for match in _ADDRESS_RESOLUTION:
+        yield owner.rule(Table.SOURCE, 300, Resubmit(Table.DESTINATION), goto=Table.REPORT, meter=None, **match)
+    yield owner.rule(Table.SOURCE, 0, Resubmit(Table.SLICE), goto=Table.REPORT)
+    yield owner.rule(Table.SLICE, 0, goto=Table.DESTINATION)
+    yield owner.rule(Table.DESTINATION, 300, eth_dst=_BRIDGE_LOCAL)
+    yield owner.rule(Table.DESTINATION, 300, eth_dst=CONTROLLER_MAC)
+    yield owner.rule(Table.DESTINATION, 0, *push_tag(Lane.FLOOD, 1), goto=Table.FLOOD)
+    for lane, table in _LANE_TABLES.items():
+        yield owner.rule(Table.TAG, 100, goto=table, vlan_vid=ANY_TAG, vlan_pcp=lane.value)
+
+
+def _host_port_entries(owner: Owner, port: int) -> Iterator[Entry]:
+    for block, limit in PORT_LIMITS.items():
+        yield Meter(block.id(port), limit, limit, "packets")
+    to_controller = Output(CONTROLLER)
+    yield owner.rule(
+        Table.PORT, 410, to_controller, meter=MeterBlock.PROBES.id(port), in_port=port, eth_type=PROBE_ETH_TYPE
+    )
+    yield owner.rule(
+        Table.PORT, 210, goto=Table.SOURCE, meter=MeterBlock.BROADCASTS.id(port), in_port=port, eth_dst=_BROADCAST
+    )
+    yield owner.rule(Table.PORT, 200, goto=Table.SOURCE, in_port=port)
+    yield owner.rule(Table.REPORT, 100, to_controller, meter=MeterBlock.REPORTS.id(port), in_port=port)
+
+
+def _link_port_entries(owner: Owner, port: int, in_tree: bool) -> Iterator[Entry]:
+    turn_back = ClearInPort(), SetField("vlan_pcp", Lane.DETOUR.value), Resubmit(Table.DETOUR)
+    # Watching the controller's port means always.
+    yield Group(GROUP_IDS[port], (Bucket(port, (Output(port),)), Bucket(CONTROLLER, turn_back)))
+    yield owner.rule(Table.PORT, 410, Output(CONTROLLER), in_port=port, eth_type=PROBE_ETH_TYPE)
+    yield owner.rule(Table.PORT, 300, goto=Table.TAG, in_port=port)
+    if not in_tree:
+        # Installed first and deleted last, so a link leaves the tree before another joins it.
+        yield owner.rule(Table.PORT, 310, in_port=port, vlan_vid=ANY_TAG, vlan_pcp=Lane.FLOOD.value)
+
+
+@lru_cache(maxsize=2**16)
+def _route_rule(owner: Owner, action: Spread | ToGroup) -> Rule:
+    return owner.rule(Table.ROUTE, 100, action, vlan_vid=vid(owner.number))
+
+
+@lru_cache(maxsize=2**16)
+def _detour_rule(owner: Owner, lane: Lane, detour: Detour) -> Rule:
+    rejoin = [SetField("vlan_pcp", Lane.REJOIN.value)] if detour.rejoins else []
+    return owner.rule(Table.DETOUR, 100, *rejoin, Output(detour.port), vlan_vid=vid(owner.number), vlan_pcp=lane.value)

@@ -1,0 +1,1 @@
+"""Admits 5G slices, embeds them and keeps their promises."""

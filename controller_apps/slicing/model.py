@@ -1,0 +1,38 @@
+"""An admitted slice, as it is stored."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from controller_apps.fabric.network import PortId
+from controller_apps.slicing.embedding import Embedding
+from controller_apps.slicing.request import Terms
+from switch_models.pipeline import MAX_LABEL, Kind, Owner
+
+# A slice tags the way to its UPF with an odd label, and the way on from there with the next one.
+LABELS = range(1, MAX_LABEL, 2)
+MAX_SLICES = 2000
+
+
+class Endpoint(NamedTuple):
+    """A host on a port. The same MAC address on another port is outside the slice."""
+
+    name: str
+    mac: str
+    port: PortId
+    port_mac: str
+
+
+@dataclass(frozen=True)
+class Slice:
+    id: int
+    name: str
+    terms: Terms
+    endpoints: tuple[Endpoint, Endpoint]
+    expires: float
+    embedding: Embedding | None  # None while degraded: it then holds nothing, and its traffic is best effort.
+    label: int
+    reason: str = ""  # Why it is degraded.
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(Kind.SLICE, self.id)

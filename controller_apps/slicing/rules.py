@@ -1,0 +1,95 @@
+"""A slice's entries: classify and police at its endpoints, then follow its path through the UPF host."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from controller_apps.fabric.network import Link, PortId
+from controller_apps.fabric.rules import Placed
+from controller_apps.slicing.embedding import Embedding
+from controller_apps.slicing.model import Endpoint, Slice
+from switch_models.entries import IN_PORT, Action, Meter, Output, PopTag, SetField, Value
+from switch_models.pipeline import Lane, MeterBlock, Table, push_tag, vid
+
+# Meters count whole frames, but a slice's bandwidth is payload in full-size packets.
+_FRAME_PER_PAYLOAD = 1514 / 1456
+# A policed TCP sender spends much of its time in timeouts of 200 ms, and gets its rate only if the meter saves
+# up for longer than that. Other traffic passes a second meter first, which allows it no such bursts.
+TCP_BURST_SECONDS = 0.35
+_OTHER_BURST_SECONDS = 0.05
+_SMALLEST_BURST_KBIT = 50
+_IP_VERSIONS = (0x0800, 0x86DD)
+
+
+def slice_entries(slice_: Slice, embedding: Embedding, upf_port: int | None) -> Iterator[Placed]:
+    first, second = slice_.endpoints
+    to_upf, from_upf = embedding.legs
+    yield from _one_way(slice_, 0, first, second, (to_upf, from_upf), upf_port)
+    yield from _one_way(slice_, 1, second, first, (from_upf[::-1], to_upf[::-1]), upf_port)
+
+
+def _one_way(
+    slice_: Slice,
+    direction: int,
+    sender: Endpoint,
+    receiver: Endpoint,
+    legs: tuple[Sequence[Link], Sequence[Link]],
+    upf_port: int | None,
+) -> Iterator[Placed]:
+    owner, dpid = slice_.owner, sender.port.dpid
+    meter_number = 2 * slice_.label + 2 * direction
+    overall = _meter(meter_number, slice_.terms.bandwidth, TCP_BURST_SECONDS)
+    smoothing = _meter(meter_number + 1, slice_.terms.bandwidth, _OTHER_BURST_SECONDS)
+    yield from ((dpid, overall), (dpid, smoothing))
+
+    tag = push_tag(Lane.URGENT if slice_.terms.type == "urllc" else Lane.SLICE, slice_.label)
+    hosts: dict[str, Value] = {"in_port": sender.port.number, "eth_src": sender.mac, "eth_dst": receiver.mac}
+    for priority, match in _selectors(slice_.terms.port, "src" if direction else "dst"):
+        meter = None if match.get("ip_proto") == 6 else smoothing.id
+        yield dpid, owner.rule(Table.SLICE, priority, *tag, goto=Table.SLICE_PATH, meter=meter, **hosts, **match)
+
+    for index, (dpid, label, actions) in enumerate(_hops(slice_.label, sender.port, receiver.port, legs, upf_port)):
+        meter = None if index else overall.id
+        yield dpid, owner.rule(Table.SLICE_PATH, 100, *actions, meter=meter, vlan_vid=vid(label), eth_dst=receiver.mac)
+
+
+def _selectors(port: int | None, end: str) -> Iterator[tuple[int, dict[str, Value]]]:
+    """A slice for one port wins over one for everything between the same hosts."""
+    if port is None:
+        yield 100, {}
+    for eth_type in _IP_VERSIONS:
+        if port is None:
+            yield 110, {"eth_type": eth_type, "ip_proto": 6}
+        else:
+            priority = 210 if end == "dst" else 200
+            yield priority, {"eth_type": eth_type, "ip_proto": 6, f"tcp_{end}": port}
+            yield priority, {"eth_type": eth_type, "ip_proto": 17, f"udp_{end}": port}
+
+
+def _hops(
+    label: int, start: PortId, finish: PortId, legs: tuple[Sequence[Link], Sequence[Link]], upf_port: int | None
+) -> Iterator[tuple[int, int, list[Action]]]:
+    """For each visit to a switch: its dpid, the label that the packet arrives with, and the actions."""
+    arrival = start
+
+    def leave_by(port: int) -> Output:
+        return Output(IN_PORT if port == arrival.number else port)
+
+    for link in legs[0]:
+        near, far = link.seen_from(arrival.dpid)
+        yield arrival.dpid, label, [leave_by(near.number)]
+        arrival = far
+    relabel: list[Action] = [SetField("vlan_vid", vid(label + 1))]
+    current = label
+    if upf_port is not None:
+        yield arrival.dpid, label, [*relabel, Output(upf_port)]
+        arrival, current, relabel = PortId(arrival.dpid, upf_port), label + 1, []
+    for link in legs[1]:
+        near, far = link.seen_from(arrival.dpid)
+        yield arrival.dpid, current, [*relabel, leave_by(near.number)]
+        arrival, current, relabel = far, label + 1, []
+    yield arrival.dpid, current, [PopTag(), leave_by(finish.number)]
+
+
+def _meter(number: int, bandwidth: int, burst_seconds: float) -> Meter:
+    kbit = math.ceil(bandwidth * _FRAME_PER_PAYLOAD / 1000)
+    return Meter(MeterBlock.SLICES.id(number), kbit, max(round(kbit * burst_seconds), _SMALLEST_BURST_KBIT), "kbit")

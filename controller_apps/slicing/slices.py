@@ -1,0 +1,239 @@
+"""The life of slices: admitted, installed, re-embedded or degraded after failures, and removed."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from itertools import chain, count
+
+from controller_apps.fabric.fabric import Fabric
+from controller_apps.fabric.network import Role
+from controller_apps.slicing.embedding import Embedding, embed
+from controller_apps.slicing.model import LABELS, MAX_SLICES, Endpoint, Slice
+from controller_apps.slicing.request import SliceRequest, Terms
+from controller_apps.slicing.resources import Resources
+from controller_apps.slicing.rules import slice_entries
+from flowhelm.core.errors import InputError, NotFoundError, RefusedError, SetupError
+from flowhelm.core.store import Records
+from switch_models.pipeline import Kind, Owner
+
+log = logging.getLogger("slicing")
+
+_RETRY_SECONDS = 3.0
+
+
+class Slices:
+    def __init__(self, fabric: Fabric, clock: Callable[[], float] = time.time) -> None:
+        self._fabric, self._clock = fabric, clock
+        self._records = Records(fabric.store, "slices", Slice)
+        self.resources = Resources(fabric)
+        self.by_id = {slice_.id: slice_ for slice_ in sorted(self._records.load(), key=lambda s: s.id)}
+        self._ids = count(max(self.by_id, default=0) + 1)
+        self._last_label = max((slice_.label for slice_ in self.by_id.values()), default=0)
+        self._installing: set[int] = set()
+        self._next_retry = 0.0
+        fabric.owner_names[Kind.SLICE] = self._owner_name
+        fabric.on_network_change.append(self._review)
+        fabric.on_tick.append(self._tick)
+        self._expire()
+        fabric.network.changed = True  # The review that follows declares what was stored.
+
+    def get(self, name: str) -> Slice:
+        for slice_ in self.by_id.values():
+            if slice_.name == name:
+                return slice_
+        raise NotFoundError(f"there is no slice {name!r}")
+
+    def plan(self, request: SliceRequest, macs: Sequence[str]) -> Slice:
+        """The slice that the request would get now, between the hosts with these addresses. Takes nothing."""
+        self._fabric.catch_up()
+        first, second = (self._endpoint(name, mac) for name, mac in zip(request.endpoints, macs, strict=True))
+        if first.port == second.port:
+            raise InputError("endpoints: both are on one port, so their traffic crosses no switch")
+        terms = request.terms()
+        self._refuse_clashes(request.name, terms, (first.mac, second.mac))
+        embedding = self._embed(terms, (first, second))
+        return Slice(0, request.name or "", terms, (first, second), self._clock() + terms.duration, embedding, 0)
+
+    def add(self, request: SliceRequest, macs: Sequence[str]) -> Future[Slice]:
+        """Done when the switches have confirmed the slice, or when a refused one has been cleared away."""
+        planned = self.plan(request, macs)
+        names = {slice_.name for slice_ in self.by_id.values()}
+        number = next(n for n in self._ids if f"{planned.terms.type}-{n}" not in names)
+        name = planned.name or f"{planned.terms.type}-{number}"
+        slice_ = replace(planned, id=number, name=name, label=self._new_label())
+        self._records.save({str(number): slice_}, durable=True)
+        self._take_effect(slice_)
+        self._installing.add(number)
+        result: Future[Slice] = Future()
+        self._fabric.reconciler.when_installed(lambda: self._conclude(slice_, result))
+        return result
+
+    def remove(self, name: str) -> Future[None]:
+        """Done when the switches have confirmed it."""
+        slice_ = self.get(name)
+        self._records.save({str(slice_.id): None}, durable=True)
+        self._drop(slice_, "was removed")
+        result: Future[None] = Future()
+        self._fabric.reconciler.when_installed(lambda: result.set_result(None))
+        return result
+
+    def _conclude(self, admitted: Slice, result: Future[Slice]) -> None:
+        self._installing.discard(admitted.id)
+        slice_ = self.by_id.get(admitted.id)
+        problem = slice_ and (slice_.reason or self._refusals().get(slice_.id) or self._silence(slice_))
+        if slice_ and problem:
+            self._store({str(slice_.id): None})
+            self._drop(slice_, f"was refused: {problem}")
+            self._fabric.reconciler.when_installed(lambda: result.set_exception(RefusedError(problem)))
+        else:
+            log.info("slice %s was admitted", admitted.name)
+            result.set_result(slice_ or admitted)
+
+    def _tick(self) -> None:
+        self._expire()
+        for number, problem in self._refusals().items():
+            if number in self.by_id and self.by_id[number].embedding and number not in self._installing:
+                # Half a slice would swallow its traffic, which the fabric can still carry as best effort.
+                self._change(replace(self.by_id[number], embedding=None, reason=problem))
+                self._next_retry = self._clock() + _RETRY_SECONDS
+        if self._clock() >= self._next_retry:
+            self._fabric.catch_up()
+            self._repair({})
+
+    def _expire(self) -> None:
+        now = self._clock()
+        expired = [slice_ for slice_ in self.by_id.values() if slice_.expires <= now]
+        self._store({str(slice_.id): None for slice_ in expired})
+        for slice_ in expired:
+            self._drop(slice_, "expired")
+
+    def _review(self) -> None:
+        """After a change of the network, slices that are unharmed keep their place, and the rest look for one."""
+        self.resources.refresh()
+        for slice_ in self.by_id.values():
+            self.resources.release(slice_.owner)
+        obstacles = {}
+        for slice_ in list(self.by_id.values()):
+            if slice_.embedding:
+                unplugged = next((e.name for e in slice_.endpoints if not self._is_plugged_in(e)), None)
+                obstacle = (
+                    f"{unplugged} left its port"
+                    if unplugged
+                    else self.resources.obstacle(slice_.terms, slice_.embedding)
+                )
+                if obstacle:
+                    obstacles[slice_.id] = obstacle
+                else:
+                    self._take_effect(slice_)
+        self._repair(obstacles)
+
+    def _repair(self, obstacles: dict[int, str]) -> None:
+        """Embeds the degraded slices and those with these obstacles anew: URLLC first, then the oldest."""
+        self._next_retry = self._clock() + _RETRY_SECONDS
+        homeless = [slice_ for slice_ in self.by_id.values() if slice_.id in obstacles or not slice_.embedding]
+        for old in sorted(homeless, key=lambda slice_: slice_.terms.type != "urllc"):
+            try:
+                first, second = (e if self._is_plugged_in(e) else self._endpoint(e.name, e.mac) for e in old.endpoints)
+                if first.port == second.port:
+                    raise RefusedError("both endpoints are on one port")
+                embedding = self._embed(old.terms, (first, second), old.embedding)
+                # A new label, so that the new path is complete before any packet is sent along it.
+                new = replace(old, endpoints=(first, second), embedding=embedding, label=self._new_label(), reason="")
+            except RefusedError as refusal:
+                cause = obstacles.get(old.id) or old.reason.partition("; now ")[0]
+                new = replace(old, embedding=None, reason=f"{cause}; now {refusal}")
+            if new != old:
+                self._change(new)
+
+    def _change(self, slice_: Slice) -> None:
+        self._store({str(slice_.id): slice_})
+        self._take_effect(slice_)
+        log.warning(
+            "slice %s %s", slice_.name, "was re-embedded" if slice_.embedding else f"is degraded: {slice_.reason}"
+        )
+
+    def _take_effect(self, slice_: Slice) -> None:
+        self.by_id[slice_.id] = slice_
+        self.resources.release(slice_.owner)
+        if embedding := slice_.embedding:
+            self.resources.hold(slice_.owner, slice_.terms, embedding)
+            upf_port = self.resources.upf_ports.get(embedding.nodes[slice_.terms.graph.upf])
+            self._fabric.reconciler.declare(slice_.owner, slice_entries(slice_, embedding, upf_port))
+        else:
+            self._fabric.reconciler.withdraw(slice_.owner)
+
+    def _drop(self, slice_: Slice, how: str) -> None:
+        log.info("slice %s %s", slice_.name, how)
+        del self.by_id[slice_.id]
+        self.resources.release(slice_.owner)
+        self._fabric.reconciler.withdraw(slice_.owner)
+        self._next_retry = 0.0  # A degraded slice may fit now.
+
+    def _store(self, changes: dict[str, Slice | None]) -> None:
+        """For changes that nobody waits on, and that a restart would make again."""
+        try:
+            self._records.save(changes)
+        except SetupError as error:
+            log.error("%s", error)
+
+    def _embed(self, terms: Terms, endpoints: tuple[Endpoint, Endpoint], old: Embedding | None = None) -> Embedding:
+        substrate = self.resources.substrate()
+        for endpoint in endpoints:
+            if endpoint.port.dpid not in substrate.nodes:
+                raise RefusedError(f"the switch of {endpoint.name} is not connected")
+        # Each function stays where it is if it can, and else goes to where its backup was.
+        functions = terms.graph.functions
+        preferred = (
+            {
+                name: [node, *(old.nodes[other] for other in functions if functions[other].backup_of == name)]
+                for name, node in old.nodes.items()
+            }
+            if old
+            else {}
+        )
+        return embed(terms, (endpoints[0].port.dpid, endpoints[1].port.dpid), substrate, preferred)
+
+    def _endpoint(self, name: str, mac: str) -> Endpoint:
+        if host := self._fabric.hosts.by_mac.get(mac):
+            return Endpoint(name, mac, host.port, self._fabric.network[host.port].mac)
+        raise RefusedError(f"{name} is on no port")
+
+    def _is_plugged_in(self, endpoint: Endpoint) -> bool:
+        """While its port is up, an endpoint stays there, so that nobody gets a slice by borrowing an address."""
+        port = self._fabric.network.port(endpoint.port)
+        return port is not None and port.up and port.mac == endpoint.port_mac and port.role in (Role.HOST, Role.PROBING)
+
+    def _refuse_clashes(self, name: str | None, terms: Terms, macs: tuple[str, str]) -> None:
+        if len(self.by_id) >= MAX_SLICES:
+            raise RefusedError(f"no capacity: the limit is {MAX_SLICES} slices")
+        for other in self.by_id.values():
+            if other.name == name:
+                raise RefusedError(f"there is a slice named {name} already")
+            theirs = (other.endpoints[0].mac, other.endpoints[1].mac)
+            if other.terms.port == terms.port and (theirs == macs or (theirs == macs[::-1] and terms.port is None)):
+                raise RefusedError(f"slice {other.name} carries this traffic already: give the new one another port")
+
+    def _new_label(self) -> int:
+        """In rotation, so that a label is not reused while its old rules or packets may be about."""
+        taken = {slice_.label for slice_ in self.by_id.values()}
+        start = (self._last_label + 1) // 2
+        self._last_label = next(label for label in chain(LABELS[start:], LABELS[:start]) if label not in taken)
+        return self._last_label
+
+    def _refusals(self) -> dict[int, str]:
+        return {
+            refusal.owner.number: self._fabric.describe_refusal(refusal).partition(": ")[2]
+            for refusal in reversed(self._fabric.reconciler.refusals())
+            if refusal.owner and refusal.owner.kind == Kind.SLICE
+        }
+
+    def _silence(self, slice_: Slice) -> str | None:
+        for dpid in self._fabric.reconciler.switches_of(slice_.owner):
+            if not self._fabric.reconciler.is_responsive(dpid):
+                return f"switch {self._fabric.network.switch_name(dpid)} did not confirm its rules"
+        return None
+
+    def _owner_name(self, owner: Owner) -> str:
+        return f"slice {self.by_id[owner.number].name if owner.number in self.by_id else owner.number}"
