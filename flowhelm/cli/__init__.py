@@ -1,0 +1,1 @@
+"""The `flowhelm` command and the `ryu-manager` launcher."""

@@ -1,0 +1,3 @@
+from flowhelm.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs Ryu apps on os-ken."""

@@ -1,0 +1,3 @@
+from flowhelm.cli.ryu.manager import main
+
+main()

@@ -1,0 +1,96 @@
+"""Loads apps from modules and files, and says in one line why one would not load."""
+
+import importlib.machinery
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from os_ken.base.app_manager import AppManager, OSKenApp
+from os_ken.controller.handler import get_dependent_services
+
+from flowhelm.core.errors import FlowhelmError, InputError
+
+_OPENFLOW_HANDLER = "os_ken.controller.ofp_handler"
+
+
+def load_apps(manager: AppManager, names: Iterable[str]) -> None:
+    """Gives the manager the named apps and all that they require, each once and after those it requires."""
+    loaded: dict[str, Any] = {}
+
+    def load(name: str) -> None:
+        module = _import(name)
+        if module.__name__ in loaded:
+            return
+        app = loaded[module.__name__] = _app_class(module, name)
+        manager.contexts_cls.update(app.context_iteritems())
+        for cls in (app, *(cls for _, cls in app.context_iteritems() if issubclass(cls, OSKenApp))):
+            for service in sorted(get_dependent_services(cls)):
+                load(service)
+        manager.applications_cls[module.__name__] = app
+
+    for name in [*(name for listed in names for name in listed.split(",") if name), _OPENFLOW_HANDLER]:
+        load(name)
+    for context in manager.contexts_cls.values():
+        if loaded.get(context.__module__) is context:
+            manager.applications_cls.pop(context.__module__, None)  # It is made as a context.
+    # Last to start, so that no switch is let in before every app is ready for it.
+    manager.applications_cls[_OPENFLOW_HANDLER] = manager.applications_cls.pop(_OPENFLOW_HANDLER)
+
+
+def explain(error: Exception) -> str:
+    """The cause, and the last line outside libraries that led to it."""
+    if isinstance(error, FlowhelmError):
+        return str(error)
+    if isinstance(error, SyntaxError):
+        return f"{error.msg} ({error.filename}, line {error.lineno})"
+    cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] in ("ryu", "os_ken"):
+        member = re.match(r"cannot import name '(\w+)'", error.msg)
+        missing = f"{error.name}.{member[1]}" if member else str(error.name)
+        cause = f"{missing.replace('os_ken', 'ryu', 1)} is a part of Ryu that Flowhelm does not have"
+    libraries = (sys.prefix, sys.base_prefix + "/lib", str(Path(__file__).parent), "<")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    return f"{cause} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else cause
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        if name.endswith(".py") or Path(name).is_file():
+            return _import_file(Path(name).resolve())
+        module = importlib.import_module(name.rstrip("/").replace("/", "."))
+        if hasattr(module, "__path__") and importlib.util.find_spec(f"{module.__name__}.app"):
+            return importlib.import_module(f"{module.__name__}.app")
+    except Exception as error:
+        raise InputError(f"cannot load {name}: {explain(error)}") from error
+    return module
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError("no such file")
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+            return module
+    # Its neighbours are importable, as beside a script, but cannot shadow installed packages.
+    sys.path.append(str(path.parent))
+    name = path.stem
+    while name in sys.modules or name in sys.stdlib_module_names:
+        name += "_"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    loader.exec_module(module)
+    return module
+
+
+def _app_class(module: ModuleType, name: str) -> Any:
+    """As in Ryu: the first, by name, of the apps that the module itself defines."""
+    for _, value in sorted(vars(module).items()):
+        if isinstance(value, type) and issubclass(value, OSKenApp) and value.__module__ == module.__name__:
+            return value
+    raise InputError(f"cannot load {name}: it defines no subclass of RyuApp")

@@ -1,0 +1,63 @@
+"""The flags and config file of `ryu-manager`: Ryu's own, and three of Flowhelm's."""
+
+import argparse
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+# Importing these registers Ryu's flags.
+import os_ken.controller.ofp_handler
+import os_ken.log
+import os_ken.topology.switches  # noqa: F401
+from os_ken.cfg import CONF
+from oslo_config import cfg
+
+from flowhelm.core.errors import InputError
+from flowhelm.core.settings import state_dir
+
+DEFAULT_API_PORT = 8653
+
+
+def parse(arguments: Sequence[str]) -> None:
+    CONF.register_cli_opts(
+        [
+            cfg.MultiStrOpt("app", positional=True, required=False, default=[], help="apps: modules or .py files"),
+            cfg.StrOpt(
+                "topology", help="names, roles, CPU, capacities and delays: a file, or a name such as fattree:4"
+            ),
+            cfg.StrOpt("state-dir", default=str(state_dir()), help="where the state and the API's token are kept"),
+            cfg.PortOpt("api-port", default=DEFAULT_API_PORT, help="the REST API's port on loopback; 0 picks one"),
+        ]
+    )
+    for registered in CONF._cli_opts:
+        option = registered["opt"]
+        if option.name == "ofp-listen-host":
+            option.default, option.help = "127.0.0.1", "openflow listen host (default 127.0.0.1)"
+        elif registered["group"]:
+            option.help = argparse.SUPPRESS  # They belong to os-ken's BGP, Zebra and test tools.
+    try:
+        CONF(
+            list(arguments),
+            prog="ryu-manager",
+            version=f"ryu-manager (Flowhelm {version('flowhelm')}, os-ken {version('os-ken')})",
+            default_config_files=[],
+            default_config_dirs=[],
+        )
+        dict(CONF)  # Values are checked when they are read.
+    except (cfg.Error, UnicodeError) as error:
+        raise InputError(str(error)) from None
+
+
+def refuse_unknown_keys() -> None:
+    """Call it once the apps have registered their own options."""
+    for path in CONF.config_file:
+        sections: dict[str, dict[str, list[str]]] = {}
+        cfg.ConfigParser(str(Path(path).expanduser()), sections).parse()
+        for section, values in sections.items():
+            if section != "DEFAULT" and section.lower() not in CONF:
+                raise InputError(f"{path}: unknown section [{section}]")
+            known = CONF if section == "DEFAULT" else CONF[section.lower()]
+            for key in values:
+                if key not in known:
+                    hint = f"; write {key.replace('-', '_')}" if key.replace("-", "_") in known else ""
+                    raise InputError(f"{path}: unknown key {key!r} in [{section}]{hint}")

@@ -1,0 +1,1 @@
+"""The testbed: Mininet and Open vSwitch in private namespaces."""

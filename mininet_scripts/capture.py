@@ -1,0 +1,48 @@
+"""Shows which way packets really go, by listening on the wires."""
+
+import socket
+import struct
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from mininet_scripts.sandbox import NAMESPACE_PREFIX, in_network_namespace
+from mininet_scripts.traffic import drain, make_roomy
+from switch_models.queues import UPF_PORT_SUFFIX
+
+_EVERY_PROTOCOL = 3
+
+
+class Seen(NamedTuple):
+    interface: str
+    source_port: int
+    destination_port: int
+    payload: bytes
+
+
+class Capture:
+    """Collects the IPv4 TCP and UDP packets that arrive at the switches' ports, or at a bridge's UPF host."""
+
+    def __init__(self, upf_of: str | None = None) -> None:
+        def listen() -> socket.socket:
+            return socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(_EVERY_PROTOCOL))
+
+        namespace = f"/run/netns/{NAMESPACE_PREFIX}{upf_of}{UPF_PORT_SUFFIX}"
+        self._socket = in_network_namespace(namespace, listen) if upf_of else listen()
+        make_roomy(self._socket)
+        self._seen: list[Seen] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._socket:
+            frames = drain(self._socket)
+        for frame, (interface, _, direction, *_) in frames:
+            # On arrival the kernel has moved the fabric's tag out of the frame.
+            if direction != socket.PACKET_OUTGOING and frame[12:15] == b"\x08\x00\x45" and frame[23] in (6, 17):
+                with suppress(struct.error):
+                    source, destination = struct.unpack_from("!HH", frame, 34)
+                    self._seen.append(Seen(interface, source, destination, frame[42:]))
+
+    def to_port(self, port: int) -> list[Seen]:
+        return [seen for seen in self._seen if seen.destination_port == port]

@@ -1,0 +1,62 @@
+"""A `ryu-manager` process, started as a user would."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from flowhelm.core.client import Client
+from flowhelm.core.errors import SetupError
+from mininet_scripts.system import wait_until
+
+APPS = ("controller_apps.fabric", "controller_apps.slicing", "controller_apps.api")
+_PATIENCE_SECONDS = 60
+
+
+class Controller:
+    def __init__(self, folder: Path, *arguments: str) -> None:
+        self._command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "flowhelm.cli.ryu",
+            "--state-dir",
+            str(folder),
+            *(arguments or APPS),
+        ]
+        self.log_file = folder / "controller.log"
+        self.api = Client(folder)
+        self.start()
+
+    def start(self) -> None:
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def log(self) -> str:
+        return self.log_file.read_text()
+
+    def wait_until_listening(self) -> None:
+        wait_until(lambda: self.api.is_listening() or self.process.poll() is not None, _PATIENCE_SECONDS)
+        if not self.api.is_listening():
+            raise SetupError(f"the controller did not start: {self.log().strip().rpartition(chr(10))[2]}")
+
+    def wait_until_settled(self, switches: int, links: int) -> None:
+        """Waits for this many connected switches and working links, with every change installed."""
+
+        def is_settled() -> bool:
+            state = self.api.get("/network")
+            counts = sum(s["connected"] for s in state["switches"]), sum(link["up"] for link in state["links"])
+            return bool(state["settled"]) and counts == (switches, links)
+
+        self.wait_until_listening()
+        self.wait_until(is_settled, f"settle with {switches} switches and {links} links")
+
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        if not wait_until(condition, _PATIENCE_SECONDS, interval=0.1):
+            raise SetupError(f"the controller did not {what} within {_PATIENCE_SECONDS} s")

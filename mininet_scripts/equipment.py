@@ -1,0 +1,142 @@
+"""Adds to running Mininet bridges what OpenFlow cannot: queues, UPF hosts and table names."""
+
+import csv
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flowhelm.core.errors import NotFoundError
+from mininet_scripts.sandbox import NAMESPACE_PREFIX
+from mininet_scripts.shaping import queue_commands, redirect_commands
+from mininet_scripts.system import run, run_batch
+from switch_models.pipeline import Table
+from switch_models.queues import UPF_PORT_SUFFIX, describe_queues, parse_queues
+from topologies.model import Topology
+
+_IFB_PREFIX = "flowhelm"
+
+
+class Bridge(NamedTuple):
+    name: str
+    dpid: int
+    ports: dict[str, int]
+    description: str
+
+
+class _End(NamedTuple):
+    dpid: int
+    number: int
+    interface: str
+
+
+def equip(topology: Topology | None, capacity: int, ceiling: int | None = None) -> list[Bridge]:
+    """Links get the topology's capacity, or else the given one. Whatever was added before is replaced."""
+    unequip()
+    bridges = _mininet_bridges()
+    if not bridges:
+        raise NotFoundError("no Mininet switch is running here: start your network first")
+    devices = _devices()
+    rates = {
+        end: min(rate or capacity, ceiling or rate or capacity) for end, rate in _link_ends(bridges, devices, topology)
+    }
+    ifbs = {end: f"{_IFB_PREFIX}{devices[end.interface]['ifindex']}" for end in rates}
+    run_batch("ip", lines=(f"link add {ifb} up type ifb" for ifb in ifbs.values()))
+    run_batch(
+        "tc", lines=(line for end, rate in rates.items() for line in queue_commands(end.interface, ifbs[end], rate))
+    )
+
+    changes = [["--id=@" + table.name, "create", "Flow_Table", f"name={table.name.lower()}"] for table in Table]
+    for bridge in bridges:
+        description = describe_queues({end.number: rate for end, rate in rates.items() if end.dpid == bridge.dpid})
+        changes.append(["set", "Bridge", bridge.name, f'other_config:dp-desc="{description}"'])
+        changes.append(["add", "Bridge", bridge.name, "flow_tables", *(f"{t.value}=@{t.name}" for t in Table)])
+        if not any(port.endswith(UPF_PORT_SUFFIX) for port in bridge.ports):
+            changes.append(["add-port", bridge.name, _make_upf_host(bridge)])
+    _vsctl(changes)
+    return bridges
+
+
+def unequip() -> None:
+    """Works also when the Mininet has ended."""
+    devices, changes = _devices(), []
+    upf_ports = [
+        path.name.removeprefix(NAMESPACE_PREFIX)
+        for path in Path("/run/netns").glob(f"{NAMESPACE_PREFIX}*{UPF_PORT_SUFFIX}")
+    ]
+    changes += [["--if-exists", "del-port", port] for port in upf_ports]
+    changes += [
+        ["set", "Bridge", b.name, f"other_config:dp-desc={b.name}"]
+        for b in _mininet_bridges()
+        if parse_queues(b.description)
+    ]
+    _vsctl(changes)
+    shaped = [name for name, device in devices.items() if f"{_IFB_PREFIX}{device['ifindex']}" in devices]
+    run_batch("tc", lines=(f"qdisc replace dev {name} clsact\nqdisc del dev {name} clsact" for name in shaped))
+    ours = [name for name in devices if name in upf_ports or re.fullmatch(rf"{_IFB_PREFIX}\d+", name)]
+    run_batch(
+        "ip",
+        lines=[*(f"link del {name}" for name in ours), *(f"netns del {NAMESPACE_PREFIX}{port}" for port in upf_ports)],
+    )
+
+
+def _make_upf_host(bridge: Bridge) -> str:
+    """A host that sends every frame back as it came. Returns the name of its port."""
+    port = bridge.name[-11:] + UPF_PORT_SUFFIX
+    namespace = NAMESPACE_PREFIX + port
+    run_batch(
+        "ip",
+        lines=[
+            f"netns add {namespace}",
+            f"link add {port} type veth peer eth0 netns {namespace}",
+            f"link set {port} addrgenmode none",
+            f"link set {port} up",
+        ],
+    )
+    run_batch("ip", "-netns", namespace, lines=["link set eth0 addrgenmode none", "link set eth0 up"])
+    run_batch("tc", "-netns", namespace, lines=redirect_commands("eth0", "ingress", "eth0"))
+    return port
+
+
+def _link_ends(
+    bridges: list[Bridge], devices: dict[str, Any], topology: Topology | None
+) -> Iterator[tuple[_End, int | None]]:
+    """Both ends of each cable between switches, with the capacity that the topology gives it."""
+    ends = {name: _End(bridge.dpid, number, name) for bridge in bridges for name, number in bridge.ports.items()}
+    cables = defaultdict(list)
+    for end in sorted(ends.values()):
+        peer = ends.get(devices.get(end.interface, {}).get("link"))
+        if peer and end < peer:
+            cables[end.dpid, peer.dpid].append((end, peer))
+    for dpids, parallel in cables.items():
+        for index, cable in enumerate(parallel):
+            spec = topology and topology.link(dpids, index, len(parallel))
+            yield from ((end, spec.capacity if spec else None) for end in cable)
+
+
+def _mininet_bridges() -> list[Bridge]:
+    """Known by Mininet's way of naming ports, so that the machine's other bridges are left alone."""
+    port_names = dict(_list("Port", "_uuid,name"))
+    numbers = {name: int(number) for name, number in _list("Interface", "name,ofport") if number.isdigit()}
+    bridges = []
+    for name, dpid, port_ids, other_config in _list("Bridge", "name,datapath_id,ports,other_config"):
+        ports = {port: numbers[port] for port in map(port_names.__getitem__, port_ids.split()) if port in numbers}
+        if any(port.startswith(f"{name}-eth") for port in ports):
+            bridges.append(Bridge(name, int(dpid, 16), ports, other_config.partition("dp-desc=")[2]))
+    return sorted(bridges, key=lambda bridge: bridge.dpid)
+
+
+def _devices() -> dict[str, Any]:
+    return {device["ifname"]: device for device in json.loads(run("ip", "-json", "link"))}
+
+
+def _list(table: str, columns: str) -> list[Any]:
+    text = run("ovs-vsctl", "--format=csv", "--data=bare", "--no-headings", f"--columns={columns}", "list", table)
+    return list(csv.reader(text.splitlines()))
+
+
+def _vsctl(changes: list[list[str]]) -> None:
+    if changes:
+        run("ovs-vsctl", *(word for change in changes for word in ("--", *change)))

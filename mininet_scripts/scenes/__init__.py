@@ -1,0 +1,1 @@
+"""One scene for each app: traffic measured at the hosts' sockets."""

@@ -1,0 +1,31 @@
+"""One measured fact. `passed` has a margin for a noisy machine; `target` is the figure that we aim for."""
+
+from typing import NamedTuple
+
+
+class Check(NamedTuple):
+    check: str
+    passed: bool
+    value: float | None
+    unit: str
+    target: float | None
+
+    @classmethod
+    def at_most(cls, check: str, value: float, unit: str, target: float | None, limit: float) -> "Check":
+        return cls(check, value <= limit, round(value, 4), unit, target)
+
+    @classmethod
+    def none(cls, check: str, count: int, unit: str) -> "Check":
+        return cls.at_most(check, count, unit, target=0, limit=0)
+
+    @classmethod
+    def near_one(cls, check: str, share: float, margin: float) -> "Check":
+        return cls(check, abs(share - 1) <= margin, round(share, 4), "share", 1)
+
+    def line(self, scene: str) -> str:
+        target = "" if self.target is None else f"target {self._figure(self.target)}"
+        figure = "" if self.value is None else self._figure(self.value)
+        return f"{'ok' if self.passed else 'FAILED':<6} {scene:<8} {self.check:<66} {figure:<13} {target}".rstrip()
+
+    def _figure(self, value: float) -> str:
+        return f"{value:.1%}" if self.unit == "share" else f"{value:.4g} {self.unit}"

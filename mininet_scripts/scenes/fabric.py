@@ -1,0 +1,133 @@
+"""The fabric: everyone is reached, flows spread, and traffic outlives links and the controller."""
+
+import math
+import random
+import re
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import permutations
+from typing import Any
+
+import networkx as nx
+
+from mininet_scripts.capture import Capture
+from mininet_scripts.emulation import ovs_ofctl
+from mininet_scripts.scenes.check import Check
+from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic import Stream, broadcast_copies, new_port, open_socket, unreached
+
+# All hosts share the kernel's neighbour table, which holds 1,024 entries by default.
+_MOST_PAIRS = 240
+_FLOWS = 1000
+
+
+def play(testbed: Testbed) -> Iterator[Check]:
+    yield from _reachability(testbed)
+    source, destination = testbed.farthest_hosts()
+    unreached([(source, destination), (destination, source)])
+    yield from _multipath(testbed, source, destination)
+    yield from _link_failures(testbed, source, destination)
+    yield from _controller_restart(testbed, source, destination)
+
+
+def _reachability(testbed: Testbed) -> Iterator[Check]:
+    hosts = testbed.net.hosts
+    pairs = list(permutations(hosts, 2))
+    pairs = random.Random(0).sample(pairs, min(len(pairs), _MOST_PAIRS))
+    for name, family in (("IPv4", socket.AF_INET), ("IPv6", socket.AF_INET6)):
+        missing = unreached(pairs, family, seconds=5)
+        yield Check.none(f"first {name} packets lost, of {len(pairs)} host pairs", len(missing), "packets")
+    wrong = [
+        count for sender in (hosts[0], hosts[-1]) for count in broadcast_copies(sender, hosts).values() if count != 1
+    ]
+    yield Check.none("hosts that a broadcast does not reach exactly once", len(wrong), "hosts")
+
+
+def _multipath(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
+    """Watches the widest layer of switches on the shortest paths: in a fat tree, the core."""
+    shares = _fair_shares(testbed.topology.graph, testbed.switch_of(source), testbed.switch_of(destination))
+    if len(shares) < 2:
+        return
+    for name, kind in (("TCP", socket.SOCK_STREAM), ("UDP", socket.SOCK_DGRAM)):
+        port = new_port()
+        with Capture() as capture:
+            _open_flows(source, destination, kind, port)
+        flows = {(seen.interface.rpartition("-")[0], seen.source_port) for seen in capture.to_port(port)}
+        counts = Counter(bridge for bridge, _ in flows)
+        least = min(counts[testbed.bridges[switch]] / (share * _FLOWS) for switch, share in shares.items())
+        # Five standard deviations of a fair draw.
+        margin = 5 / math.sqrt(min(shares.values()) * _FLOWS)
+        yield Check.near_one(
+            f"{name} flows on the least used of {len(shares)} switches, of its fair share", least, margin
+        )
+
+
+def _fair_shares(graph: "nx.MultiGraph[str]", start: str, end: str) -> dict[str, float]:
+    """What each switch of the widest layer carries, if every switch splits evenly among its next hops."""
+    hops_left = nx.single_source_shortest_path_length(graph, end)
+    layers: list[dict[str, float]] = [{start: 1.0}]
+    while end not in layers[-1]:
+        layer: dict[str, float] = {}
+        for switch, share in layers[-1].items():
+            onward = [other for _, other in graph.edges(switch) if hops_left[other] < hops_left[switch]]
+            for other in onward:
+                layer[other] = layer.get(other, 0) + share / len(onward)
+        layers.append(layer)
+    return max(layers, key=len)
+
+
+def _open_flows(source: Any, destination: Any, kind: int, port: int) -> None:
+    with open_socket(destination, kind=kind, port=port) as server:
+        server.settimeout(5)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        for source_port in random.Random(kind).sample(range(32768, 61000), _FLOWS):
+            with open_socket(source, kind=kind, port=source_port) as client:
+                client.settimeout(5)
+                client.connect((destination.IP(), port))
+                if kind == socket.SOCK_STREAM:
+                    server.accept()[0].close()
+                else:
+                    client.send(b"flow")
+                    server.recv(16)
+
+
+def _link_failures(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
+    port = new_port()
+    link = testbed.spare_link(testbed.route(source, destination, port, port))
+    if link is None:
+        return
+    for what, fail, target, limit in (
+        ("goes down", testbed.link_down, 20, 300),
+        ("drops everything with its carrier up", testbed.link_silent, 1000, 2000),
+    ):
+        with ExitStack() as failure:
+            with Stream(source, destination, port=port) as stream:
+                time.sleep(0.3)
+                failure.enter_context(fail(link))
+                time.sleep(0.5)
+                testbed.wait_until_settled(links_down=1)
+                time.sleep(limit / 2000)
+            yield Check.at_most(f"traffic lost when a link {what}", stream.lost, "ms", target, limit)
+            with Stream(source, destination, port=port) as stream:
+                failure.close()
+                testbed.wait_until_settled()
+            yield Check.at_most("traffic lost when it returns", stream.lost, "ms", target=0, limit=20)
+
+
+def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
+    before, killed = testbed.entries(), time.monotonic()
+    with Stream(source, destination) as stream:
+        testbed.restart_controller()
+        time.sleep(1)
+    yield Check.none("traffic lost when the controller is killed and restarted", stream.lost, "ms")
+    rewritten = len(testbed.entries() ^ before)
+    for bridge in testbed.bridges.values():
+        elapsed = time.monotonic() - killed
+        rewritten += sum(
+            float(age) < elapsed for age in re.findall(r"duration=([\d.]+)s", ovs_ofctl("dump-flows", bridge))
+        )
+    yield Check.none("entries that the restart rewrites", rewritten, "entries")

@@ -1,0 +1,67 @@
+"""The `tc` commands that give a switch port its capacity and its priority queues.
+
+They sit on an ifb device, to which the port's packets are diverted. All ports of the userspace datapath share
+one socket buffer, so a backlog on the port itself would make every other port drop packets too.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controller_apps.slicing.rules import TCP_BURST_SECONDS
+from switch_models.pipeline import PROBE_ETH_TYPE, Lane
+
+_FRAME = 1518
+
+
+class _Queue(NamedTuple):
+    minor: int
+    seconds: float
+
+
+# In strict order of priority. Meters keep slices within the capacity, and their queues hold their bursts.
+_PROBES = _Queue(0x10, 0.05)
+_URGENT = _Queue(0x11, TCP_BURST_SECONDS + 0.1)
+_SLICES = _Queue(0x12, TCP_BURST_SECONDS + 0.1)
+_BEST_EFFORT = _Queue(0x13, 0.05)
+
+# Classic BPF, as (operation, jump if true, jump if false, operand). It reads the fabric's own tag, which no host
+# can set. The kernel datapath keeps that tag beside the frame and the userspace one in it; u32 sees only one.
+_LOAD_WORD, _LOAD_HALF, _JUMP, _JUMP_IF_EQUAL, _SHIFT_RIGHT, _RETURN = 0x20, 0x28, 0x05, 0x15, 0x74, 0x06
+_SIDE_TAG, _HAS_SIDE_TAG = 0xFFFFF000 + 44, 0xFFFFF000 + 48
+_CLASSIFIER = (
+    (_LOAD_WORD, 0, 0, _HAS_SIDE_TAG),
+    (_JUMP_IF_EQUAL, 2, 0, 0),
+    (_LOAD_WORD, 0, 0, _SIDE_TAG),
+    (_JUMP, 0, 0, 4),
+    (_LOAD_HALF, 0, 0, 12),
+    (_JUMP_IF_EQUAL, 5, 0, PROBE_ETH_TYPE),
+    (_JUMP_IF_EQUAL, 0, 7, 0x8100),
+    (_LOAD_HALF, 0, 0, 14),
+    (_SHIFT_RIGHT, 0, 0, 13),
+    (_JUMP_IF_EQUAL, 2, 0, Lane.URGENT.value),
+    (_JUMP_IF_EQUAL, 2, 3, Lane.SLICE.value),
+    *((_RETURN, 0, 0, 1 << 16 | queue.minor) for queue in (_PROBES, _URGENT, _SLICES, _BEST_EFFORT)),
+)
+
+
+def queue_commands(port: str, ifb: str, rate: int) -> Iterator[str]:
+    # Five milliseconds of credit make up for late timers.
+    burst = max(rate // 8 // 200, 2 * _FRAME)
+    ceiling = f"ceil {rate}bit cburst {burst} quantum {_FRAME}"
+    yield f"qdisc add dev {ifb} root handle 1: htb default {_BEST_EFFORT.minor:x}"
+    yield f"class add dev {ifb} parent 1: classid 1:1 htb rate {rate}bit burst {burst} {ceiling}"
+    for priority, (minor, seconds) in enumerate((_PROBES, _URGENT, _SLICES, _BEST_EFFORT)):
+        # With next to no rate of its own, a class has to borrow, and borrowing goes by priority.
+        own = f"prio {priority} rate 1kbit burst {_FRAME}"
+        limit = min(max(round(rate / 8 * seconds), 10 * _FRAME), 2**30)
+        yield f"class add dev {ifb} parent 1:1 classid 1:{minor:x} htb {own} {ceiling}"
+        yield f"qdisc add dev {ifb} parent 1:{minor:x} bfifo limit {limit}"
+    program = ",".join([str(len(_CLASSIFIER)), *(" ".join(map(str, step)) for step in _CLASSIFIER)])
+    yield f"filter add dev {ifb} parent 1: protocol all bpf bytecode '{program}'"
+    yield from redirect_commands(port, "egress", ifb)
+
+
+def redirect_commands(device: str, direction: str, target: str) -> Iterator[str]:
+    yield f"qdisc add dev {device} clsact"
+    everything = "protocol all u32 match u32 0 0"
+    yield f"filter add dev {device} {direction} {everything} action mirred egress redirect dev {target}"

@@ -1,0 +1,47 @@
+"""Running the system's tools, and waiting for things to happen."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+
+from flowhelm.core.errors import SetupError
+
+_PACKAGES = {
+    "ovs-vswitchd": "openvswitch-switch",
+    "mnexec": "mininet",
+    "ifconfig": "net-tools",
+    "tc": "iproute2",
+    "ethtool": "ethtool",
+}
+
+
+def require_root_and_tools() -> None:
+    if os.geteuid() != 0:
+        raise SetupError("the testbed needs root to use network namespaces: run this with sudo")
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    if missing := [package for tool, package in _PACKAGES.items() if not shutil.which(tool)]:
+        raise SetupError(f"the testbed needs the packages {', '.join(missing)}: run `make setup`")
+
+
+def run(*command: object, stdin: str = "") -> str:
+    words = [str(word) for word in command]
+    result = subprocess.run(words, input=stdin, capture_output=True, text=True)
+    if result.returncode:
+        raise SetupError(f"`{' '.join(words)[:100]}` failed: {' '.join(result.stderr.split())}")
+    return result.stdout
+
+
+def run_batch(*tool: str, lines: Iterable[str]) -> None:
+    """Many `ip` or `tc` commands in one process."""
+    run(*tool, "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
+
+
+def wait_until(condition: Callable[[], object], seconds: float, interval: float = 0.02) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(interval)
+    return True

@@ -1,0 +1,92 @@
+"""A running testbed: Mininet, its queues and UPF hosts, and the controller. Make it inside a sandbox."""
+
+import json
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+
+from mininet_scripts import emulation
+from mininet_scripts.controller import APPS, Controller
+from mininet_scripts.equipment import equip
+from topologies.files import as_document
+from topologies.model import Topology
+
+# A link in one direction, as the API names its ports: ("s1:2", "s4:1").
+Crossing = tuple[str, str]
+
+
+class Testbed:
+    __test__ = False  # Tells pytest that this is no test class.
+
+    def __init__(
+        self, topology: Topology, folder: Path, capacity: int, ceiling: int | None = None, apps: Sequence[str] = ()
+    ) -> None:
+        self.topology, self.folder = topology, folder
+        self.bridges = emulation.bridge_names(topology)
+        document = as_document(topology)
+        for switch in document["switches"].values():
+            switch.pop("upf", None)  # That port is another network's. This one brings its own UPF hosts.
+        (folder / "topology.json").write_text(json.dumps(document, indent=1, ensure_ascii=False))
+        self.controller = Controller(folder, "--topology", str(folder / "topology.json"), *APPS, *apps)
+        self.api = self.controller.api
+        self.datapath = emulation.start_open_vswitch(folder)
+        self.net = emulation.build_network(topology, self.datapath)
+        self.controller.wait_until_listening()
+        self.net.start()
+        equip(topology, capacity, ceiling)
+        self.wait_until_settled()
+        self.controller.wait_until(self._is_equipped, "find the queues and UPF hosts")
+
+    def wait_until_settled(self, links_down: int = 0) -> None:
+        self.controller.wait_until_settled(len(self.topology.switches), len(self.topology.links) - links_down)
+
+    def restart_controller(self) -> None:
+        self.controller.kill()
+        self.controller.start()
+        self.wait_until_settled()
+
+    def switch_of(self, host: Any) -> str:
+        return self.topology.attached_hosts[host.name].switch
+
+    def farthest_hosts(self) -> tuple[Any, Any]:
+        """Two hosts with the most hops between them."""
+        hops = dict(nx.all_pairs_shortest_path_length(self.topology.graph))
+        pairs = ((a, b) for a in self.net.hosts for b in self.net.hosts if a is not b)
+        return max(pairs, key=lambda pair: hops[self.switch_of(pair[0])][self.switch_of(pair[1])])
+
+    def interface(self, port: str) -> str:
+        switch, _, number = port.rpartition(":")
+        return f"{self.bridges[switch]}-eth{number}"
+
+    def route(self, source: Any, destination: Any, sport: int, dport: int) -> list[Crossing]:
+        trace = self.api.get("/trace", src=source.name, dst=destination.name, proto="udp", sport=sport, dport=dport)
+        return [(sender, receiver) for sender, receiver in trace["links"]]
+
+    def spare_link(self, path: Sequence[Sequence[str]]) -> Crossing | None:
+        """The link nearest the middle of the path whose loss would not split the network."""
+        lifelines = {frozenset(ends) for ends in nx.bridges(self.topology.graph)}
+        for index in sorted(range(len(path)), key=lambda index: abs(index - len(path) / 2)):
+            if frozenset(port.rpartition(":")[0] for port in path[index]) not in lifelines:
+                return path[index][0], path[index][1]
+        return None
+
+    def link_down(self, link: Crossing) -> AbstractContextManager[None]:
+        return emulation.cut(*map(self.interface, link))
+
+    def link_silent(self, link: Crossing) -> AbstractContextManager[None]:
+        return emulation.silenced(*map(self.interface, link))
+
+    def entries(self) -> set[str]:
+        return {f"{bridge}{entry}" for bridge in self.bridges.values() for entry in emulation.dump_entries(bridge)}
+
+    def save_tables(self, name: str) -> None:
+        lines = (line for b in self.bridges.values() for line in (f"== {b}", *emulation.dump_entries(b, counters=True)))
+        (self.folder / f"{name}-flows.txt").write_text("\n".join(lines) + "\n")
+
+    def _is_equipped(self) -> bool:
+        state = self.api.get("/network")
+        has_upfs = all("upf" in switch["ports"].values() for switch in state["switches"])
+        return bool(state["settled"]) and has_upfs and all(link["has_queues"] for link in state["links"])
