@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from switch_models.entries import (
-    CONTROLLER,
+    ANY,
     IN_PORT,
     Action,
+    Bucket,
     ClearInPort,
     Entry,
     Group,
@@ -71,11 +72,8 @@ class Datapath:
                     self._output(port, packet, outcome)
                 case Spread() if chosen := choose_port(action, packet, self._is_live):
                     self._output(chosen, packet, outcome)
-                case ToGroup(group) if group in self._groups:
-                    for watched, bucket_actions in self._groups[group].buckets:
-                        if watched == CONTROLLER or self._is_live(watched):
-                            self._apply(bucket_actions, dict(packet), outcome)
-                            break
+                case ToGroup(group) if bucket := self._live_bucket(group):
+                    self._apply(bucket.actions, dict(packet), outcome)
                 case Resubmit(table):
                     self._look_up(table, packet, outcome)
                 case SetField(name, value):
@@ -87,6 +85,13 @@ class Datapath:
                     packet.pop("vlan_pcp", None)
                 case ClearInPort():
                     packet["in_port"] = 0
+
+    def _live_bucket(self, group: int, depth: int = 0) -> Bucket | None:
+        for bucket in self._groups[group].buckets if group in self._groups and depth < _MAX_LOOKUPS else ():
+            _, port, watched = bucket
+            if port == watched == ANY or self._is_live(port) or self._live_bucket(watched, depth + 1):
+                return bucket
+        return None
 
     def _output(self, port: int, packet: Packet, outcome: Outcome) -> None:
         if port != packet["in_port"]:

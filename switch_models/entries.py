@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 IN_PORT = 0xFFFFFFF8
 CONTROLLER = 0xFFFFFFFD
+ANY = 0xFFFFFFFF
 
 # Fields have their OpenFlow 1.3 names. Addresses are text, and a masked value is a pair.
 Value = int | str | tuple[int, int] | tuple[str, str]
@@ -100,13 +101,16 @@ class Rule(NamedTuple):
 
 
 class Bucket(NamedTuple):
-    watch_port: int
-    actions: tuple[Action, ...]
+    """Live if the port or group that it watches is, or if it watches nothing."""
+
+    actions: tuple[Action, ...] = ()
+    watch_port: int = ANY
+    watch_group: int = ANY
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """A failover group runs its first bucket whose port is live."""
+    """A failover group runs its first bucket that is live."""
 
     id: int
     buckets: tuple[Bucket, ...]

@@ -1,6 +1,6 @@
 """Entries as text: close to what `ovs-ofctl` prints, with names in place of numbers."""
 
-from switch_models.entries import CONTROLLER, Action, Entry, Group, Match, Meter, Resubmit, Rule, SetField, Value
+from switch_models.entries import ANY, Action, Entry, Group, Match, Meter, Resubmit, Rule, SetField, Value
 from switch_models.pipeline import ANY_TAG, PROBE_ETH_TYPE, TAG_PRESENT, Lane, Table
 
 _TABLE_NAMES = {int(table): table.name.lower() for table in Table}
@@ -34,8 +34,8 @@ def format_entry(entry: Entry) -> str:
             return f"meter {entry.id}: {entry.per_second} {entry.unit}/s, burst {entry.burst}"
         case Group():
             buckets = (
-                ("" if port >= CONTROLLER else f"if port {port} is up ") + ",".join(map(_format_action, actions))
-                for port, actions in entry.buckets
+                ("" if port == ANY else f"if port {port} is up ") + (",".join(map(_format_action, actions)) or "drop")
+                for actions, port, _ in entry.buckets
             )
             joint = "; else " if entry.type == "failover" else "; "
             return f"group {entry.id} ({entry.type}): {joint.join(buckets)}"

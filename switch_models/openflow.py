@@ -34,7 +34,7 @@ PROTOCOL = ofproto_protocol.ProtocolDesc(ofp.OFP_VERSION)
 
 _HASH_SYMMETRIC_L3L4_UDP = 3
 _WHOLE_IN_PORT = nicira_ext.ofs_nbits(0, 15)
-_GROUP_TYPES = {ofp.OFPGT_ALL: "all", ofp.OFPGT_SELECT: "select", ofp.OFPGT_FF: "failover"}
+_GROUP_TYPES = ("all", "select", "indirect", "failover")  # In the order of their numbers.
 _METER_UNITS = {"kbit": ofp.OFPMF_KBPS, "packets": ofp.OFPMF_PKTPS}
 _FLOW_MOD = struct.Struct(ofp.OFP_HEADER_PACK_STR + ofp.OFP_FLOW_MOD_PACK_STR0[1:])
 
@@ -53,10 +53,10 @@ def encode_change(change: Change, xid: int) -> bytes:
     command = ofp.OFPGC_DELETE if not change.new else ofp.OFPGC_MODIFY if change.old else ofp.OFPGC_ADD
     if isinstance(entry, Group):
         buckets = [
-            parser.OFPBucket(watch_port=port, actions=[_encode_action(action) for action in actions])
-            for port, actions in (entry.buckets if change.new else ())
+            parser.OFPBucket(0, port, group, [_encode_action(action) for action in actions])
+            for actions, port, group in (entry.buckets if change.new else ())
         ]
-        return serialize(parser.OFPGroupMod(PROTOCOL, command, ofp.OFPGT_FF, entry.id, buckets), xid)
+        return serialize(parser.OFPGroupMod(PROTOCOL, command, _GROUP_TYPES.index(entry.type), entry.id, buckets), xid)
     assert entry is not None
     flags = _METER_UNITS[entry.unit] | ofp.OFPMF_BURST | ofp.OFPMF_STATS if change.new else 0
     bands = [parser.OFPMeterBandDrop(entry.per_second, entry.burst)] if change.new else []
@@ -71,8 +71,10 @@ def encode_packet_out(port: int, frame: bytes) -> bytes:
 def decode_entry(stats: Any) -> Counted:
     """One item of a flow, group description or meter configuration reply."""
     if isinstance(stats, parser.OFPGroupDescStats):
-        buckets = tuple(Bucket(b.watch_port, tuple(map(_decode_action, b.actions))) for b in stats.buckets)
-        return Counted(Group(stats.group_id, buckets, _GROUP_TYPES.get(stats.type, "indirect")))
+        buckets = tuple(
+            Bucket(tuple(map(_decode_action, b.actions)), b.watch_port, b.watch_group) for b in stats.buckets
+        )
+        return Counted(Group(stats.group_id, buckets, _GROUP_TYPES[stats.type]))
     if isinstance(stats, parser.OFPMeterConfigStats):
         drop = next((band for band in stats.bands if band.type == ofp.OFPMBT_DROP), parser.OFPMeterBandDrop())
         unit = "packets" if stats.flags & ofp.OFPMF_PKTPS else "kbit"

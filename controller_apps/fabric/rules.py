@@ -54,6 +54,8 @@ _LANE_TABLES = {
     Lane.SLICE: Table.SLICE_PATH,
     Lane.URGENT: Table.SLICE_PATH,
 }
+# Each failover bucket has to watch something. The controller's port will not do: it dies with the controller.
+_ALWAYS_LIVE = Group(GROUP_IDS[0], (Bucket(),), "indirect")
 
 Placed = tuple[int, Entry]
 
@@ -125,6 +127,7 @@ def _fixed_entries(owner: Owner) -> Iterator[Entry]:
     yield owner.rule(Table.PORT, 500, *pong, eth_type=PROBE_ETH_TYPE, eth_dst=ProbeKind.PING.value)
     yield Meter(MeterBlock.PROBES.id(0), _PROBES_FROM_UNSORTED_PORTS, _PROBES_FROM_UNSORTED_PORTS, "packets")
     yield probe_rule(owner)
+    yield _ALWAYS_LIVE
     # The report comes after the forwarding, because its meter drops whatever follows it.
     for match in _ADDRESS_RESOLUTION:
         yield owner.rule(Table.SOURCE, 300, Resubmit(Table.DESTINATION), goto=Table.REPORT, meter=None, **match)
@@ -153,8 +156,8 @@ def _host_port_entries(owner: Owner, port: int) -> Iterator[Entry]:
 
 def _link_port_entries(owner: Owner, port: int, in_tree: bool) -> Iterator[Entry]:
     turn_back = ClearInPort(), SetField("vlan_pcp", Lane.DETOUR.value), Resubmit(Table.DETOUR)
-    # Watching the controller's port means always.
-    yield Group(GROUP_IDS[port], (Bucket(port, (Output(port),)), Bucket(CONTROLLER, turn_back)))
+    buckets = Bucket((Output(port),), watch_port=port), Bucket(turn_back, watch_group=_ALWAYS_LIVE.id)
+    yield Group(GROUP_IDS[port], buckets)
     yield owner.rule(Table.PORT, 410, Output(CONTROLLER), in_port=port, eth_type=PROBE_ETH_TYPE)
     yield owner.rule(Table.PORT, 300, goto=Table.TAG, in_port=port)
     if not in_tree:
