@@ -2,7 +2,6 @@
 
 import socket
 import struct
-from contextlib import suppress
 from typing import NamedTuple, Self
 
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, in_network_namespace
@@ -10,6 +9,8 @@ from mininet_scripts.traffic import drain, make_roomy
 from switch_models.queues import UPF_PORT_SUFFIX
 
 _EVERY_PROTOCOL = 3
+# For each Ethernet type, where in a frame the protocol number is, and where the TCP or UDP header starts.
+_IP_LAYOUTS = {b"\x08\x00": (23, 34), b"\x86\xdd": (20, 54)}
 
 
 class Seen(NamedTuple):
@@ -20,7 +21,7 @@ class Seen(NamedTuple):
 
 
 class Capture:
-    """Collects the IPv4 TCP and UDP packets that arrive at the switches' ports, or at a bridge's UPF host."""
+    """Collects the TCP and UDP packets that arrive at the switches' ports, or at a bridge's UPF host."""
 
     def __init__(self, upf_of: str | None = None) -> None:
         def listen() -> socket.socket:
@@ -29,7 +30,7 @@ class Capture:
         namespace = f"/run/netns/{NAMESPACE_PREFIX}{upf_of}{UPF_PORT_SUFFIX}"
         self._socket = in_network_namespace(namespace, listen) if upf_of else listen()
         make_roomy(self._socket)
-        self._seen: list[Seen] = []
+        self.seen: list[Seen] = []
 
     def __enter__(self) -> Self:
         return self
@@ -39,10 +40,15 @@ class Capture:
             frames = drain(self._socket)
         for frame, (interface, _, direction, *_) in frames:
             # On arrival the kernel has moved the fabric's tag out of the frame.
-            if direction != socket.PACKET_OUTGOING and frame[12:15] == b"\x08\x00\x45" and frame[23] in (6, 17):
-                with suppress(struct.error):
-                    source, destination = struct.unpack_from("!HH", frame, 34)
-                    self._seen.append(Seen(interface, source, destination, frame[42:]))
+            protocol_at, header = _IP_LAYOUTS.get(frame[12:14], (0, 0))
+            if (
+                header
+                and direction != socket.PACKET_OUTGOING
+                and len(frame) >= header + 8
+                and frame[protocol_at] in (6, 17)
+            ):
+                source, destination = struct.unpack_from("!HH", frame, header)
+                self.seen.append(Seen(interface, source, destination, frame[header + 8 :]))
 
     def to_port(self, port: int) -> list[Seen]:
-        return [seen for seen in self._seen if seen.destination_port == port]
+        return [seen for seen in self.seen if seen.destination_port == port]

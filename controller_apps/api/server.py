@@ -34,6 +34,11 @@ def build_api(routers: Iterable[APIRouter], token: str) -> FastAPI:
     async def explain(_: Request, error: FlowhelmError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, HTTP_STATUS[type(error)])
 
+    @api.exception_handler(404)
+    async def name_missing_app(request: Request, _: Exception) -> JSONResponse:
+        hint = "ryu-manager runs no app that serves it, as controller_apps.slicing serves /slices"
+        return JSONResponse({"detail": f"there is no {request.url.path}: {hint}"}, 404)
+
     @api.exception_handler(RequestValidationError)
     async def name_fields(_: Request, error: RequestValidationError) -> JSONResponse:
         # Each location starts with "body" or "query", which is no field of the user's.

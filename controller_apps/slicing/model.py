@@ -29,9 +29,21 @@ class Slice:
     terms: Terms
     endpoints: tuple[Endpoint, Endpoint]
     expires: float
-    embedding: Embedding | None  # None while degraded: it then holds nothing, and its traffic is best effort.
+    embedding: Embedding | None  # With none it holds nothing, and its traffic is best effort.
     label: int
-    reason: str = ""  # Why it is degraded.
+    has_backups: bool = True  # After a failure it goes without them, if they no longer fit.
+    failure: str = ""  # What degraded it.
+    shortage: str = ""  # Why it cannot be embedded whole again.
+
+    @property
+    def running(self) -> Terms:
+        """The terms that the embedding is for."""
+        return self.terms if self.has_backups else self.terms.without_backups()
+
+    @property
+    def reason(self) -> str:
+        state = "it runs without backups" if self.failure and self.embedding else ""
+        return "; ".join(filter(None, (self.failure, self.shortage, state)))
 
     @property
     def owner(self) -> Owner:

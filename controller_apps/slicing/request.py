@@ -157,6 +157,11 @@ class Terms(Document):
     snssai: Snssai
     graph: SliceGraph
 
+    def without_backups(self) -> "Terms":
+        primaries = {name: function for name, function in self.graph.functions.items() if not function.backup_of}
+        links = [link for link in self.graph.links if primaries.keys() >= set(link.ends)]
+        return self.model_copy(update={"graph": SliceGraph(functions=primaries, links=links)})
+
     def tiers(self, name: str) -> tuple[Tier, ...]:
         """Where a function may run, in order of preference. The control plane runs on core nodes."""
         function = self.graph.functions[name]

@@ -41,7 +41,7 @@ def build_router(fabric: Fabric, slices: Slices, call: Call) -> APIRouter:
             response.status_code = 200
             return call(lambda: view(slices.plan(request, macs)))
         admitted = call(lambda: slices.add(request, macs)).result()
-        ended = replace(admitted, embedding=None, reason="it has ended already")
+        ended = replace(admitted, embedding=None, failure="it has ended already")
         return call_up_to_date(lambda: view(slices.by_id.get(admitted.id, ended)))
 
     @router.get("/slices")

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
 
@@ -53,7 +54,7 @@ class Slices:
             raise InputError("endpoints: both are on one port, so their traffic crosses no switch")
         terms = request.terms()
         self._refuse_clashes(request.name, terms, (first.mac, second.mac))
-        embedding = self._embed(terms, (first, second))
+        embedding = self._embed(terms, (first, second), {})
         return Slice(0, request.name or "", terms, (first, second), self._clock() + terms.duration, embedding, 0)
 
     def add(self, request: SliceRequest, macs: Sequence[str]) -> Future[Slice]:
@@ -96,7 +97,7 @@ class Slices:
         for number, problem in self._refusals().items():
             if number in self.by_id and self.by_id[number].embedding and number not in self._installing:
                 # Half a slice would swallow its traffic, which the fabric can still carry as best effort.
-                self._change(replace(self.by_id[number], embedding=None, reason=problem))
+                self._change(replace(self.by_id[number], embedding=None, failure=problem, shortage=""))
                 self._next_retry = self._clock() + _RETRY_SECONDS
         if self._clock() >= self._next_retry:
             self._fabric.catch_up()
@@ -114,51 +115,57 @@ class Slices:
         self.resources.refresh()
         for slice_ in self.by_id.values():
             self.resources.release(slice_.owner)
-        obstacles = {}
+        failures = {}
         for slice_ in list(self.by_id.values()):
-            if slice_.embedding:
-                unplugged = next((e.name for e in slice_.endpoints if not self._is_plugged_in(e)), None)
-                obstacle = (
-                    f"{unplugged} left its port"
-                    if unplugged
-                    else self.resources.obstacle(slice_.terms, slice_.embedding)
-                )
-                if obstacle:
-                    obstacles[slice_.id] = obstacle
-                else:
-                    self._take_effect(slice_)
-        self._repair(obstacles)
+            if not slice_.embedding:
+                continue
+            unplugged = (f"{e.name} left its port" for e in slice_.endpoints if not self._is_plugged_in(e))
+            if failure := next(unplugged, None) or self.resources.obstacle(slice_.running, slice_.embedding):
+                failures[slice_.id] = failure
+            else:
+                self._take_effect(slice_)
+        self._repair(failures)
 
-    def _repair(self, obstacles: dict[int, str]) -> None:
-        """Embeds the degraded slices and those with these obstacles anew: URLLC first, then the oldest."""
+    def _repair(self, failures: dict[int, str]) -> None:
+        """Embeds anew the slices that these failures hit, and the degraded ones: URLLC first, then the oldest."""
         self._next_retry = self._clock() + _RETRY_SECONDS
-        homeless = [slice_ for slice_ in self.by_id.values() if slice_.id in obstacles or not slice_.embedding]
-        for old in sorted(homeless, key=lambda slice_: slice_.terms.type != "urllc"):
+        ailing = [slice_ for slice_ in self.by_id.values() if slice_.id in failures or slice_.failure]
+        for old in sorted(ailing, key=lambda slice_: slice_.terms.type != "urllc"):
+            self.resources.release(old.owner)
+            failure = failures.get(old.id, old.failure)
             try:
-                first, second = (e if self._is_plugged_in(e) else self._endpoint(e.name, e.mac) for e in old.endpoints)
-                if first.port == second.port:
-                    raise RefusedError("both endpoints are on one port")
-                embedding = self._embed(old.terms, (first, second), old.embedding)
-                # A new label, so that the new path is complete before any packet is sent along it.
-                new = replace(old, endpoints=(first, second), embedding=embedding, label=self._new_label(), reason="")
+                new = self._moved(old, has_backups=True)
             except RefusedError as refusal:
-                cause = obstacles.get(old.id) or old.reason.partition("; now ")[0]
-                new = replace(old, embedding=None, reason=f"{cause}; now {refusal}")
-            if new != old:
-                self._change(new)
+                new = old
+                if old.id in failures or not old.embedding:
+                    new = replace(old, embedding=None)
+                    if old.terms != old.terms.without_backups():
+                        with suppress(RefusedError):
+                            new = self._moved(old, has_backups=False)
+                new = replace(new, failure=failure, shortage=str(refusal))
+            self._change(new)
+
+    def _moved(self, old: Slice, has_backups: bool) -> Slice:
+        first, second = (e if self._is_plugged_in(e) else self._endpoint(e.name, e.mac) for e in old.endpoints)
+        if first.port == second.port:
+            raise RefusedError("both endpoints are on one port")
+        new = replace(old, endpoints=(first, second), has_backups=has_backups, failure="", shortage="")
+        embedding = self._embed(new.running, new.endpoints, _old_places(old))
+        # A new label, so that the new path is complete before any packet is sent along it.
+        return replace(new, embedding=embedding, label=self._new_label())
 
     def _change(self, slice_: Slice) -> None:
-        self._store({str(slice_.id): slice_})
+        if slice_ != self.by_id[slice_.id]:
+            self._store({str(slice_.id): slice_})
+            outcome = f"is degraded: {slice_.reason}" if slice_.failure else "was re-embedded"
+            log.warning("slice %s %s", slice_.name, outcome)
         self._take_effect(slice_)
-        log.warning(
-            "slice %s %s", slice_.name, "was re-embedded" if slice_.embedding else f"is degraded: {slice_.reason}"
-        )
 
     def _take_effect(self, slice_: Slice) -> None:
         self.by_id[slice_.id] = slice_
         self.resources.release(slice_.owner)
         if embedding := slice_.embedding:
-            self.resources.hold(slice_.owner, slice_.terms, embedding)
+            self.resources.hold(slice_.owner, slice_.running, embedding)
             upf_port = self.resources.upf_ports.get(embedding.nodes[slice_.terms.graph.upf])
             self._fabric.reconciler.declare(slice_.owner, slice_entries(slice_, embedding, upf_port))
         else:
@@ -178,21 +185,11 @@ class Slices:
         except SetupError as error:
             log.error("%s", error)
 
-    def _embed(self, terms: Terms, endpoints: tuple[Endpoint, Endpoint], old: Embedding | None = None) -> Embedding:
+    def _embed(self, terms: Terms, endpoints: tuple[Endpoint, Endpoint], preferred: dict[str, list[int]]) -> Embedding:
         substrate = self.resources.substrate()
         for endpoint in endpoints:
             if endpoint.port.dpid not in substrate.nodes:
                 raise RefusedError(f"the switch of {endpoint.name} is not connected")
-        # Each function stays where it is if it can, and else goes to where its backup was.
-        functions = terms.graph.functions
-        preferred = (
-            {
-                name: [node, *(old.nodes[other] for other in functions if functions[other].backup_of == name)]
-                for name, node in old.nodes.items()
-            }
-            if old
-            else {}
-        )
         return embed(terms, (endpoints[0].port.dpid, endpoints[1].port.dpid), substrate, preferred)
 
     def _endpoint(self, name: str, mac: str) -> Endpoint:
@@ -237,3 +234,9 @@ class Slices:
 
     def _owner_name(self, owner: Owner) -> str:
         return f"slice {self.by_id[owner.number].name if owner.number in self.by_id else owner.number}"
+
+
+def _old_places(slice_: Slice) -> dict[str, list[int]]:
+    """Each function stays where it is if it can, and else goes to where its backup was."""
+    nodes, functions = slice_.embedding.nodes if slice_.embedding else {}, slice_.terms.graph.functions
+    return {name: [node, *(nodes[b] for b in nodes if functions[b].backup_of == name)] for name, node in nodes.items()}

@@ -43,7 +43,7 @@ def slice_view(fabric: Fabric, resources: Resources, slice_: Slice) -> SliceView
     terms = slice_.terms
     view = SliceView(
         name=slice_.name,
-        state="degraded",
+        state="degraded" if slice_.failure else "active" if slice_.id else "feasible",
         reason=slice_.reason,
         service="best effort",
         endpoints=(slice_.endpoints[0].name, slice_.endpoints[1].name),
@@ -71,7 +71,7 @@ def node_views(fabric: Fabric, resources: Resources) -> list[NodeView]:
 def _show_embedding(view: SliceView, fabric: Fabric, resources: Resources, slice_: Slice, embedding: Embedding) -> None:
     network, links = fabric.network, embedding.legs[0] + embedding.legs[1]
     upf, here = embedding.nodes[slice_.terms.graph.upf], slice_.endpoints[0].port.dpid
-    view.state, view.service = "active" if slice_.id else "feasible", "guaranteed"
+    view.service = "guaranteed"
     view.delay = resources.delay(embedding)
     view.functions = {name: network.switch_name(dpid) for name, dpid in embedding.nodes.items()}
     view.upf = network.switch_name(upf)

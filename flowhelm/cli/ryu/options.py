@@ -46,6 +46,12 @@ def parse(arguments: Sequence[str]) -> None:
         dict(CONF)  # Values are checked when they are read.
     except (cfg.Error, UnicodeError) as error:
         raise InputError(str(error)) from None
+    except SystemExit as stop:
+        if stop.code != 1:
+            raise
+        # For a bad value, oslo.config prints the key and exits, without naming the file.
+        files = CONF._namespace.config_file
+        raise InputError(f"that value is in {' or '.join(files)}") from None
 
 
 def refuse_unknown_keys() -> None:
