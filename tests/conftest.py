@@ -1,0 +1,49 @@
+import os
+import traceback
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from flowhelm.core.errors import SetupError
+from mininet_scripts.sandbox import run_sandboxed
+from mininet_scripts.system import require_root_and_tools
+
+settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.delenv("FLOWHELM_STATE_DIR", raising=False)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ovs"):
+        try:
+            require_root_and_tools()
+        except SetupError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs each Open vSwitch test in a sandbox of its own, which takes all that the test started with it."""
+    if not pyfuncitem.get_closest_marker("ovs"):
+        return None
+    folder = pyfuncitem.funcargs["tmp_path"]
+
+    def body():
+        try:
+            pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames})
+        except BaseException:
+            (folder / "failure").write_text(traceback.format_exc())
+            return 1
+        return 0
+
+    if status := run_sandboxed(body):
+        if status > 128:
+            raise KeyboardInterrupt
+        reports = [*folder.glob("failure"), *folder.glob("controller.log")]
+        pytest.fail("\n".join(report.read_text()[-4000:] for report in reports), pytrace=False)
+    return True

@@ -1,0 +1,59 @@
+import sqlite3
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowhelm.core.errors import InputError, SetupError
+from flowhelm.core.store import Records, Store
+from flowhelm.core.units import format_rate, format_time, parse_rate, parse_time
+from switch_models.queues import describe_queues, parse_queues
+
+
+@pytest.mark.parametrize("text", ["20Mbit", "20 Mbit/s", "20mbps", "0.02Gbit", "20000kbit", "2e7bit", " 20Mb/s "])
+def test_rates(text):
+    assert parse_rate(text) == 20_000_000
+
+
+@pytest.mark.parametrize("text", ["20", "20MB/s", "20MBps", "-1Mbit", "1,5Mbit", "Mbit", "nanbit", "5ms", ""])
+def test_an_unclear_rate_is_refused(text):
+    with pytest.raises(InputError, match="such as 20Mbit"):
+        parse_rate(text)
+
+
+@given(st.integers(1, 10**13), st.floats(1e-6, 1e7))
+def test_what_is_printed_can_be_typed(rate, seconds):
+    assert parse_rate(format_rate(rate)) == pytest.approx(rate, rel=1e-3)
+    assert parse_time(format_time(seconds)) == pytest.approx(seconds, rel=1e-2)
+
+
+@given(st.dictionaries(st.integers(1, 65000), st.integers(1, 10**8).map(lambda kbit: kbit * 1000), max_size=80))
+def test_a_description_fits_and_never_claims_queues_that_are_not_there(rates):
+    text = describe_queues(rates)
+    assert len(text) < 256 and parse_queues(text).items() <= rates.items()
+    assert len(parse_queues(text)) >= min(len(rates), 10)
+
+
+def test_records_are_there_after_reopening(tmp_path):
+    store = Store(tmp_path / "state.db")
+    Records(store, "numbers", int).replace({"a": 1, "b": 2**64 - 1})
+    Records(store, "numbers", int).save({"a": None})
+    store.close()
+    assert Records(Store(tmp_path / "state.db"), "numbers", int).load() == [2**64 - 1]
+
+
+def test_state_that_is_in_use_newer_or_damaged_is_refused_and_kept(tmp_path):
+    path = tmp_path / "state.db"
+    store = Store(path)
+    with pytest.raises(SetupError, match="another controller uses"):
+        Store(path)
+    store.close()
+    newer = sqlite3.connect(path)
+    newer.execute("PRAGMA user_version = 99")
+    newer.close()
+    with pytest.raises(SetupError, match="newer Flowhelm"):
+        Store(path)
+    (tmp_path / "other.db").write_text("not a database, but somebody's notes")
+    with pytest.raises(SetupError, match="cannot open"):
+        Store(tmp_path / "other.db")
+    assert (tmp_path / "other.db").read_text().endswith("notes")

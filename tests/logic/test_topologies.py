@@ -1,0 +1,138 @@
+import json
+from pathlib import Path
+
+import networkx as nx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowhelm.core.errors import InputError
+from topologies.catalogue import load_topology
+from topologies.files import as_document
+
+CAMPUS = Path(__file__).parents[2] / "examples/campus.yaml"
+
+
+def load(tmp_path, text, suffix=".yaml"):
+    path = tmp_path / f"net{suffix}"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_topology(str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "switches", "links", "hosts", "cores"),
+    [
+        ("fattree:4", 20, 32, 16, 4),
+        ("fattree:8", 80, 256, 128, 16),
+        ("leafspine:2,4", 6, 8, 8, 2),
+        ("ba:16", 16, 28, 16, 4),
+        ("topozoo/Abilene", 11, 14, 11, 2),
+        ("SNDLIB/geant", 22, 36, 22, 5),
+    ],
+)
+def test_named_topologies(name, switches, links, hosts, cores):
+    topology = load_topology(name)
+    assert (len(topology.switches), len(topology.links), len(topology.attached_hosts)) == (switches, links, hosts)
+    assert list(topology.roles.values()).count("core") == cores
+
+
+@given(st.sampled_from(["ba", "waxman"]), st.integers(3, 30), st.integers(0, 99))
+def test_random_topologies_are_connected_and_repeatable(kind, size, seed):
+    topology = load_topology(f"{kind}:{size},{seed}")
+    assert len(topology.switches) == size and nx.is_connected(topology.graph)
+    assert as_document(topology) == as_document(load_topology(f"{kind}:{size},{seed}"))
+
+
+def test_a_real_networks_delay_comes_from_its_length():
+    new_york_to_chicago = load_topology("topozoo/Abilene").link((1, 2), 0, 1)
+    assert new_york_to_chicago.delay == pytest.approx(0.00573, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("Mbit", " mbps").replace("role: core", "role: Core").replace("\n", "  \n\n").encode(),
+    ],
+)
+def test_yaml_however_it_was_saved(tmp_path, resave):
+    topology = load(tmp_path, resave(CAMPUS.read_text()))
+    assert topology.link((1, 2), 0, 1).model_dump() == {"ends": ("north", "south"), "capacity": 10**8, "delay": 0.002}
+    assert [name for name, role in topology.roles.items() if role == "core"] == ["north", "south"]
+    assert [str(address) for address in topology.addresses.values()] == ["10.0.0.1", "10.0.0.2", "10.0.0.100"]
+
+
+def test_a_topology_survives_being_written_out(tmp_path):
+    document = as_document(load_topology(str(CAMPUS)))
+    assert as_document(load(tmp_path, json.dumps(document), ".json")) == document
+
+
+def test_names_and_numbers_stay_as_written(tmp_path):
+    topology = load(
+        tmp_path, "switches: {NO: {dpid: '0000000000000010'}, on: {dpid: 0xfffffffffffffffe}, 010: {dpid: 010}}"
+    )
+    assert topology.dpids == {"NO": 16, "on": 2**64 - 2, "010": 10}
+
+
+@pytest.mark.parametrize(("suffix", "write"), [(".graphml", nx.write_graphml), (".gml", nx.write_gml)])
+def test_graph_files(tmp_path, suffix, write):
+    graph = nx.MultiGraph()
+    graph.add_node("Köln", Role="core", cpu=50, colour="red")
+    graph.add_node("pc", type="host", ip="10.1.0.1")
+    graph.add_edge("Köln", "New York", bw=10, delay="40ms")
+    graph.add_edge("Köln", "New York", LinkSpeedRaw=1e9)
+    graph.add_edge("pc", "New York")
+    write(graph, tmp_path / f"net{suffix}")
+    topology = load_topology(str(tmp_path / f"net{suffix}"))
+    assert topology.roles == {"Köln": "core", "New York": "edge"} and topology.switches["Köln"].cpu == 50
+    assert [(link.capacity, link.delay) for link in topology.links] == [(10**7, 0.04), (10**9, None)]
+    assert topology.hosts["pc"].switch == "New York"
+    assert topology.link((1, 2), 0, 1).capacity == 10**7, "one of two parallel cables gets the worse figures"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "message"),
+    [
+        (".yaml", "switches: [a]\nlink: []", "net.yaml: link: unknown key"),
+        (".yaml", "switches: {a: {cores: 3}}", "switches.a.cores: unknown key"),
+        (".yaml", "switches: [a]\nlinks: [[a, b]]", "links.0: there is no switch 'b'"),
+        (".yaml", "switches: [a, b]\nlinks: [{ends: [a, b], capacity: 20}]", "links.0.capacity: '20' is not a rate"),
+        (".yaml", "switches:\n  a:\n  a:\n", "line 3: 'a' is given twice"),
+        (".yaml", "switches: {a: {dpid: 2}, b: {}}", "the dpid 2 is used twice"),
+        (".yaml", "switches: [a]\nhosts: {'$(x)': a}", "hosts"),
+        (".yaml", "switches: [a\n", "net.yaml, line 2"),
+        (".yaml", "", "expected lines of"),
+        (".yaml", b"\xff\x00\x01", "not UTF-8"),
+        (".yaml", "[" * 5000, "nested too deeply"),
+        (".yaml", "#" * (8 * 2**20 + 1), "larger than the limit"),
+        (
+            ".gml",
+            "graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 delay 5 ] ]",
+            "links.0.delay: '5' is not a time",
+        ),
+        (".gml", "graph [", "not valid gml"),
+        (".graphml", "<html>", "not valid graphml"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_names_the_cause(tmp_path, suffix, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text, suffix)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("fattree:3", "even"),
+        ("fattree", "expected fattree:K"),
+        ("fattree:1000", "larger than the limit"),
+        ("topozoo/Abilen", "did you mean topozoo/Abilene"),
+        ("missing.yaml", "No such file"),
+        ("star", "expected fattree:K, leafspine"),
+    ],
+)
+def test_a_bad_name_names_the_cause(name, message):
+    with pytest.raises(InputError, match=message):
+        load_topology(name)
