@@ -1,0 +1,1 @@
+"""Measurements beside peers. They need root, and a machine that does nothing else."""
