@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import threading
 from typing import NamedTuple, Self
 
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, in_network_namespace
@@ -31,24 +32,32 @@ class Capture:
         self._socket = in_network_namespace(namespace, listen) if upf_of else listen()
         make_roomy(self._socket)
         self.seen: list[Seen] = []
+        self._done = threading.Event()
+        self._reader = threading.Thread(target=self._read, daemon=True)
 
     def __enter__(self) -> Self:
+        self._reader.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._socket:
-            frames = drain(self._socket)
-        for frame, (interface, _, direction, *_) in frames:
-            # On arrival the kernel has moved the fabric's tag out of the frame.
-            protocol_at, header = _IP_LAYOUTS.get(frame[12:14], (0, 0))
-            if (
-                header
-                and direction != socket.PACKET_OUTGOING
-                and len(frame) >= header + 8
-                and frame[protocol_at] in (6, 17)
-            ):
-                source, destination = struct.unpack_from("!HH", frame, header)
-                self.seen.append(Seen(interface, source, destination, frame[header + 8 :]))
+        self._done.set()
+        self._reader.join()
+        self._collect()
+        self._socket.close()
 
     def to_port(self, port: int) -> list[Seen]:
         return [seen for seen in self.seen if seen.destination_port == port]
+
+    def _read(self) -> None:
+        while not self._done.wait(0.5):
+            self._collect()
+
+    def _collect(self) -> None:
+        for frame, (interface, _, direction, *_) in drain(self._socket):
+            # On arrival the kernel has moved the fabric's tag out of the frame.
+            if direction == socket.PACKET_OUTGOING or frame[12:14] not in _IP_LAYOUTS:
+                continue
+            protocol_at, header = _IP_LAYOUTS[frame[12:14]]
+            if len(frame) >= header + 8 and frame[protocol_at] in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
+                source, destination = struct.unpack_from("!HH", frame, header)
+                self.seen.append(Seen(interface, source, destination, frame[header + 8 :]))

@@ -43,7 +43,7 @@ def equip(topology: Topology | None, capacity: int, ceiling: int | None = None) 
         end: min(rate or capacity, ceiling or rate or capacity) for end, rate in _link_ends(bridges, devices, topology)
     }
     ifbs = {end: f"{_IFB_PREFIX}{devices[end.interface]['ifindex']}" for end in rates}
-    run_batch("ip", lines=(f"link add {ifb} up type ifb" for ifb in ifbs.values()))
+    run_batch("ip", lines=(f"link add {ifb} type ifb\n{_quietly_up(ifb)}" for ifb in ifbs.values()))
     run_batch(
         "tc", lines=(line for end, rate in rates.items() for line in queue_commands(end.interface, ifbs[end], rate))
     )
@@ -91,13 +91,17 @@ def _make_upf_host(bridge: Bridge) -> str:
         lines=[
             f"netns add {namespace}",
             f"link add {port} type veth peer eth0 netns {namespace}",
-            f"link set {port} addrgenmode none",
-            f"link set {port} up",
+            _quietly_up(port),
         ],
     )
-    run_batch("ip", "-netns", namespace, lines=["link set eth0 addrgenmode none", "link set eth0 up"])
+    run_batch("ip", "-netns", namespace, lines=[_quietly_up("eth0")])
     run_batch("tc", "-netns", namespace, lines=redirect_commands("eth0", "ingress", "eth0"))
     return port
+
+
+def _quietly_up(device: str) -> str:
+    """With no IPv6 address, and so with no packets or routes of its own."""
+    return f"link set {device} addrgenmode none\nlink set {device} up"
 
 
 def _link_ends(

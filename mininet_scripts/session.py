@@ -4,6 +4,7 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -30,7 +31,7 @@ def run_scenes(scenes: Sequence[str], topology: Topology, as_json: bool) -> int:
     statuses = []
     for scene in scenes:
         with registry.testbed_folder() as folder:
-            status = run_sandboxed(lambda: _play(scene, topology, folder, as_json), folder / registry.PID_FILE)  # noqa: B023
+            status = run_sandboxed(partial(_play, scene, topology, folder, as_json), folder / registry.PID_FILE)
             if status > 128:
                 return status
             if status:

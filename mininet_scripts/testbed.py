@@ -32,6 +32,9 @@ class Testbed:
         (folder / "topology.json").write_text(json.dumps(document, indent=1, ensure_ascii=False))
         self.controller = Controller(folder, "--topology", str(folder / "topology.json"), *APPS, *apps)
         self.api = self.controller.api
+        # Open vSwitch stops forwarding while it reads every route here again, after each link event. Only the
+        # sandbox's own namespace is meant: the hosts keep their IPv6.
+        Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
         self.datapath = emulation.start_open_vswitch(folder)
         self.net = emulation.build_network(topology, self.datapath)
         self.controller.wait_until_listening()

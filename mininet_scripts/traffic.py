@@ -41,7 +41,11 @@ def make_roomy(receiver: socket.socket) -> None:
 
 
 def unreached(
-    pairs: Iterable[tuple[Any, Any]], family: int = socket.AF_INET, seconds: float = 3, retry: float | None = None
+    pairs: Iterable[tuple[Any, Any]],
+    family: int = socket.AF_INET,
+    seconds: float = 3,
+    retry: float | None = None,
+    spacing: float = 0,
 ) -> set[tuple[str, str]]:
     """Sends one datagram for each pair of hosts, or one every `retry` seconds, and names the pairs that got none."""
     port, deadline = new_port(), time.monotonic() + seconds
@@ -60,6 +64,7 @@ def unreached(
                     address = destination.IP() if family == socket.AF_INET else ipv6_address(destination)
                     with suppress(BlockingIOError):
                         sockets[source].sendto(source.name.encode(), socket.MSG_DONTWAIT, (address, port))
+                    time.sleep(spacing)
             for descriptor, _ in poller.poll(10):
                 host = owners[descriptor]
                 missing.pop((sockets[host].recv(100).decode(), host.name), None)
@@ -75,7 +80,7 @@ def broadcast_copies(sender: Any, hosts: Iterable[Any], seconds: float = 0.3) ->
         }
         source = stack.enter_context(open_socket(sender))
         source.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-        source.sendto(b"anyone", ("10.255.255.255", port))
+        source.sendto(b"anyone", ("255.255.255.255", port))
         time.sleep(seconds)
         for name, receiver in receivers.items():
             copies[name] = len(drain(receiver))

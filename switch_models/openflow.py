@@ -64,8 +64,7 @@ def encode_change(change: Change, xid: int) -> bytes:
 
 
 def encode_packet_out(port: int, frame: bytes) -> bytes:
-    actions = [parser.OFPActionOutput(port)]
-    return serialize(parser.OFPPacketOut(PROTOCOL, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, actions, frame), 0)
+    return _packet_out_header(port, len(frame)) + frame
 
 
 def decode_entry(stats: Any) -> Counted:
@@ -113,6 +112,14 @@ def _encode_instructions(actions: tuple[Action, ...], goto: int | None, meter: i
     if goto is not None:
         instructions.append(parser.OFPInstructionGotoTable(goto))
     return _encode_parts(instructions)
+
+
+@lru_cache(maxsize=2**12)
+def _packet_out_header(port: int, size: int) -> bytes:
+    actions = [parser.OFPActionOutput(port)]
+    return serialize(parser.OFPPacketOut(PROTOCOL, ofp.OFP_NO_BUFFER, ofp.OFPP_CONTROLLER, actions, bytes(size)), 0)[
+        :-size
+    ]
 
 
 def _encode_parts(parts: Iterable[Any]) -> bytes:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Protocol, TypeVar
 
 from controller_apps.fabric.fabric import Fabric
@@ -40,7 +41,7 @@ def locate(fabric: Fabric, call: Call, *names: str) -> list[Host]:
 
     for seconds in _LOOKUP_WAITS:
         time.sleep(seconds)
-        hosts = call(lambda: look(ask=seconds == 0 or seconds >= 0.1))  # noqa: B023 (called at once)
+        hosts = call(partial(look, ask=seconds == 0 or seconds >= 0.1))
         if all(hosts):
             return [host for host in hosts if host]
     name, identity = names[hosts.index(None)], identities[hosts.index(None)]

@@ -11,17 +11,18 @@ from dataclasses import dataclass
 
 from controller_apps.fabric.channel import PortCounters
 from controller_apps.fabric.network import Network, Port, PortId, Role
-from controller_apps.fabric.probes import FRESH_SECONDS, Probe, ProbeKind, Signer
+from controller_apps.fabric.probes import Probe, ProbeKind, Signer
 
 log = logging.getLogger("fabric")
 
 _HELLO_SECONDS = 1.0
+_FRESH_SECONDS = 1.0
 _MEMORY_SECONDS = 2.5
 _POLLS_UNTIL_HOST_PORT = 3
 _QUIET_POLLS_UNTIL_DEAD = 3
 # Pings get lost on a link that is merely full, so one that still delivers packets is given much longer.
 _BUSY_POLLS_UNTIL_DEAD = 20
-_ONE_WAY_HELLOS_UNTIL_BLOCKED = 3
+_ONE_WAY_SECONDS_UNTIL_BLOCKED = 2.0
 
 
 @dataclass
@@ -30,7 +31,7 @@ class _Watch:
 
     hello_sent: float = -_HELLO_SECONDS
     heard: Probe | None = None
-    heard_in_a_row: int = 0
+    heard_since: float = 0.0
     candidate: PortId | None = None  # Hellos passed both ways, and a ping is out.
     switch_seen: float = -_MEMORY_SECONDS
     unanswered: int = 0  # Ticks with a ping and no pong.
@@ -89,13 +90,17 @@ class Discovery:
             watch.received = received
 
     def receive(self, port_id: PortId, frame: bytes, now: float) -> None:
-        probe = self._signer.verify(frame, now)
+        probe = self._signer.verify(frame)
         if probe is None or not self._is_up(port_id) or not self._is_up(probe.origin):
             return
+        # An old probe may be a replay, or the controller may be behind. It counts for all but a new link.
+        is_fresh = now - probe.sent <= _FRESH_SECONDS
         if probe.kind is ProbeKind.PONG and probe.origin == port_id:
-            self._on_pong(port_id, now)
+            self._on_pong(port_id, is_fresh, now)
         elif probe.kind is ProbeKind.HELLO and probe.origin != port_id:
-            self._on_hello(port_id, probe, now)
+            self._watches[port_id].switch_seen = now
+            if is_fresh:
+                self._on_hello(port_id, probe, now)
 
     def _on_hello(self, port_id: PortId, hello: Probe, now: float) -> None:
         """A link needs fresh hellos both ways and then a pong, which no replay can supply."""
@@ -105,24 +110,23 @@ class Discovery:
             return
         if last and last.origin == port.peer != hello.origin:
             return  # A third switch on a shared segment must not take the link over.
-        watch.heard, watch.switch_seen = hello, now
-        watch.heard_in_a_row = watch.heard_in_a_row + 1 if last else 1
+        watch.heard, watch.heard_since = hello, watch.heard_since if last else now
         if hello.origin == port.peer:
             return
-        if port.role is Role.HOST and watch.heard_in_a_row >= _ONE_WAY_HELLOS_UNTIL_BLOCKED:
+        if port.role is Role.HOST and now - watch.heard_since >= _ONE_WAY_SECONDS_UNTIL_BLOCKED:
             log.warning("blocking %s: probes from another port keep arriving there", self._network.port_name(port_id))
             self._reassign(port_id, Role.PROBING)
         back = self._watches[hello.origin].heard
-        if back and back.origin == port_id and now - back.sent <= FRESH_SECONDS:
+        if back and back.origin == port_id and now - back.sent <= _FRESH_SECONDS:
             watch.candidate = hello.origin
             self._send(ProbeKind.PING, port_id, now)
         else:
             self._send(ProbeKind.HELLO, port_id, now)
 
-    def _on_pong(self, port_id: PortId, now: float) -> None:
+    def _on_pong(self, port_id: PortId, is_fresh: bool, now: float) -> None:
         port, watch = self._network[port_id], self._watches[port_id]
         candidate, watch.candidate = watch.candidate, None
-        if candidate and candidate != port.peer and self._is_up(candidate):
+        if is_fresh and candidate and candidate != port.peer and self._is_up(candidate):
             self._network.add_link(port_id, candidate)
         if port.role is Role.UPF or (port.peer and self._is_up(port.peer)):
             self._network.set_alive(port_id, True)

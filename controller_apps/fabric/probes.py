@@ -14,7 +14,6 @@ from controller_apps.fabric.network import PortId
 from switch_models.pipeline import PROBE_ETH_TYPE
 
 CONTROLLER_MAC = "0e:f1:00:00:00:00"
-FRESH_SECONDS = 1.0
 
 _HEADER = struct.Struct("!6s6sH")
 _BODY = struct.Struct("!QId")
@@ -52,15 +51,15 @@ class Signer:
         body = _BODY.pack(*probe.origin, probe.sent)
         return _HEADER.pack(_ADDRESSES[probe.kind], _SOURCE, PROBE_ETH_TYPE) + body + self._sign(probe.kind, body)
 
-    def verify(self, frame: bytes, now: float) -> Probe | None:
-        """None unless the frame is a probe that this controller sent within the last second."""
+    def verify(self, frame: bytes) -> Probe | None:
+        """None unless the frame is a probe that this controller sent."""
         kind = _KINDS.get(frame[:6])
         body = frame[_HEADER.size :][: _BODY.size]
         signature = frame[_HEADER.size + _BODY.size :][:_SIGNATURE_BYTES]
         if kind is None or not hmac.compare_digest(signature, self._sign(kind, body)):
             return None
         dpid, number, sent = _BODY.unpack(body)
-        return Probe(kind, PortId(dpid, number), sent) if now - sent <= FRESH_SECONDS else None
+        return Probe(kind, PortId(dpid, number), sent)
 
     def _sign(self, kind: ProbeKind, body: bytes) -> bytes:
         # A switch turns a ping into a pong, so those two sign alike. A hello cannot pass for either.

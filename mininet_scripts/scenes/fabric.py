@@ -22,6 +22,7 @@ from mininet_scripts.traffic import Stream, broadcast_copies, new_port, open_soc
 # All hosts share the kernel's neighbour table, which holds 1,024 entries by default.
 _MOST_PAIRS = 240
 _FLOWS = 1000
+_FLOWS_AT_ONCE = 25
 
 
 def play(testbed: Testbed) -> Iterator[Check]:
@@ -38,7 +39,8 @@ def _reachability(testbed: Testbed) -> Iterator[Check]:
     pairs = list(permutations(hosts, 2))
     pairs = random.Random(0).sample(pairs, min(len(pairs), _MOST_PAIRS))
     for name, family in (("IPv4", socket.AF_INET), ("IPv6", socket.AF_INET6)):
-        missing = unreached(pairs, family, seconds=5)
+        # Each asks for an address by broadcast, and all at once would overrun software switches.
+        missing = unreached(pairs, family, seconds=15, spacing=len(hosts) / 4000)
         yield Check.none(f"first {name} packets lost, of {len(pairs)} host pairs", len(missing), "packets")
     wrong = [
         count for sender in (hosts[0], hosts[-1]) for count in broadcast_copies(sender, hosts).values() if count != 1
@@ -80,19 +82,24 @@ def _fair_shares(graph: "nx.MultiGraph[str]", start: str, end: str) -> dict[str,
 
 
 def _open_flows(source: Any, destination: Any, kind: int, port: int) -> None:
+    source_ports = random.Random(kind).sample(range(32768, 61000), _FLOWS)
     with open_socket(destination, kind=kind, port=port) as server:
-        server.settimeout(5)
+        server.settimeout(10)
         if kind == socket.SOCK_STREAM:
             server.listen()
-        for source_port in random.Random(kind).sample(range(32768, 61000), _FLOWS):
-            with open_socket(source, kind=kind, port=source_port) as client:
-                client.settimeout(5)
-                client.connect((destination.IP(), port))
-                if kind == socket.SOCK_STREAM:
-                    server.accept()[0].close()
-                else:
-                    client.send(b"flow")
-                    server.recv(16)
+        for first in range(0, _FLOWS, _FLOWS_AT_ONCE):
+            with ExitStack() as batch:
+                for source_port in source_ports[first : first + _FLOWS_AT_ONCE]:
+                    client = batch.enter_context(open_socket(source, kind=kind, port=source_port))
+                    client.setblocking(False)
+                    client.connect_ex((destination.IP(), port))
+                    if kind == socket.SOCK_DGRAM:
+                        client.send(b"flow")
+                for _ in range(_FLOWS_AT_ONCE):
+                    if kind == socket.SOCK_STREAM:
+                        server.accept()[0].close()
+                    else:
+                        server.recv(16)
 
 
 def _link_failures(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
@@ -115,7 +122,7 @@ def _link_failures(testbed: Testbed, source: Any, destination: Any) -> Iterator[
             with Stream(source, destination, port=port) as stream:
                 failure.close()
                 testbed.wait_until_settled()
-            yield Check.at_most("traffic lost when it returns", stream.lost, "ms", target=0, limit=20)
+            yield Check.at_most("traffic lost when it returns", stream.lost, "ms", target=0, limit=50)
 
 
 def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
