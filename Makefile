@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Where python3 is too old, as on Ubuntu 22.04, the set-up installs python3.11 beside it.
+PYTHON ?= $(shell python3 -c 'import sys; print("python3" + ".11" * (sys.version_info < (3, 11)))' 2>/dev/null || echo python3)
 BIN := .venv/bin
 
 .PHONY: testbed test check setup system-packages root bench

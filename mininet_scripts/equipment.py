@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowhelm.core.errors import NotFoundError
+from flowhelm.core.output import note
 from mininet_scripts.sandbox import NAMESPACE_PREFIX
 from mininet_scripts.shaping import queue_commands, redirect_commands
 from mininet_scripts.system import run, run_batch
@@ -117,7 +118,13 @@ def _link_ends(
     for dpids, parallel in cables.items():
         for index, cable in enumerate(parallel):
             spec = topology and topology.link(dpids, index, len(parallel))
-            yield from ((end, spec.capacity if spec else None) for end in cable)
+            stated = spec.capacity if spec else None
+            shaped = [end.interface for end in cable if devices[end.interface]["qdisc"] != "noqueue"]
+            if shaped and not stated:
+                # Queues in front of a slower shaper, such as TCLink's, would guarantee nothing.
+                note(f"{shaped[0]} is shaped already, so its link gets queues only if --topology gives its capacity.")
+            else:
+                yield from ((end, stated) for end in cable)
 
 
 def _mininet_bridges() -> list[Bridge]:

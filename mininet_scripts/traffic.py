@@ -140,7 +140,7 @@ class _Traffic:
 
 
 class Stream(_Traffic):
-    """Numbered UDP packets, with the same port at both ends. At the default rate, one lost is one millisecond."""
+    """Numbered UDP packets, with the same port at both ends."""
 
     def __init__(
         self,
@@ -168,6 +168,10 @@ class Stream(_Traffic):
     @property
     def lost(self) -> int:
         return self.sent - len({arrival.number for arrival in self.arrivals})
+
+    @property
+    def lost_ms(self) -> float:
+        return self.lost * 1000 / self._per_second
 
     def delays(self, start: float, end: float) -> list[float]:
         return [arrival.received - arrival.sent for arrival in self.arrivals if start <= arrival.sent < end]

@@ -34,7 +34,8 @@ def format_entry(entry: Entry) -> str:
             return f"meter {entry.id}: {entry.per_second} {entry.unit}/s, burst {entry.burst}"
         case Group():
             buckets = (
-                ("" if port == ANY else f"if port {port} is up ") + (",".join(map(_format_action, actions)) or "drop")
+                ("" if port == ANY else f"if port {port} is up ")
+                + (",".join(map(_format_action, actions)) or "nothing")
                 for actions, port, _ in entry.buckets
             )
             joint = "; else " if entry.type == "failover" else "; "

@@ -85,17 +85,28 @@ def vid(label: int) -> int:
     return TAG_PRESENT | label
 
 
+def set_tag(lane: Lane, label: int) -> tuple[Action, ...]:
+    return SetField("vlan_vid", vid(label)), SetField("vlan_pcp", int(lane))
+
+
 def push_tag(lane: Lane, label: int) -> tuple[Action, ...]:
-    return PushTag(), SetField("vlan_vid", vid(label)), SetField("vlan_pcp", int(lane))
+    return PushTag(), *set_tag(lane, label)
 
 
 # Groups and meters have no cookie, so Flowhelm's are those with ids in these ranges.
-GROUP_IDS = range(100_000, 200_000)
+GROUP_IDS = range(100_000, 300_000)
 METER_IDS = range(20_000, 60_000)
 
 
+class GroupBlock(IntEnum):
+    """Each link port has a group in each block, whose id is the block's plus the port's number."""
+
+    OUTPUT_OR_DETOUR = 100_000
+    ROUTE_IF_DOWN = 200_000
+
+
 class MeterBlock(IntEnum):
-    """The first id of each block of 10,000 meters."""
+    """The first id of each block of 10,000 meters. That one is for the whole switch."""
 
     PROBES = 20_000
     REPORTS = 30_000
@@ -103,7 +114,7 @@ class MeterBlock(IntEnum):
     SLICES = 50_000
 
     def id(self, number: int) -> int:
-        return self + number % 10_000
+        return self + 1 + (number - 1) % 9_999
 
 
 class Kind(IntEnum):

@@ -25,7 +25,7 @@ from topologies.model import Topology
 log = logging.getLogger("fabric")
 
 TICK_SECONDS = 0.15
-_POLL_SECONDS = 1.0
+_TICKS_PER_POLL = 7
 _SECONDS_UNTIL_ABSENT = 20  # Longer than Open vSwitch waits between attempts to connect.
 _SECONDS_UNTIL_FORGOTTEN = 300
 
@@ -38,7 +38,9 @@ class Fabric:
         self._stored_switches = Records(store, "switches", Switch)
         self._stored_hosts = Records(store, "hosts", Host)
         self.network = Network(self._stored_switches.load())
-        self.hosts = Hosts(self.network, self._stored_hosts.load(), topology.addresses if topology else {})
+        self.hosts = Hosts(
+            self.network, self._stored_hosts.load(), topology.addresses if topology and topology.hosts else {}
+        )
         self.ledger = Ledger(self.network, topology)
         self.ledger.refresh()
         self.reconciler = Reconciler(self.describe_refusal, self._first_read)
@@ -55,7 +57,8 @@ class Fabric:
         }
 
         self._lost = dict.fromkeys(self.network.switches, clock())
-        self._polled: dict[int, float | None] = {}  # None while a poll is unanswered.
+        self._ticks = 0
+        self._polling: set[int] = set()
         self._label_names: dict[int, str] = {}
         self._edge_switches: dict[int, list[int]] = {}  # For each switch, those with hosts on its island.
         self._strangers: set[int] = set()  # They hold our rules, but the stored state does not know them.
@@ -66,7 +69,8 @@ class Fabric:
             name = self.topology.names.get(dpid, name)
         switch = self.network.add_switch(dpid, name)
         log.info("switch %s connected (dpid %016x)", name, dpid)
-        self.channels[dpid], self._polled[dpid] = channel, 0.0
+        self.channels[dpid] = channel
+        self._polling.discard(dpid)
         self._lost.pop(dpid, None)
         self.network.absent.discard(dpid)
         statuses = {status.number: status for status in ports}
@@ -80,7 +84,7 @@ class Fabric:
     def switch_lost(self, dpid: int) -> None:
         """It goes on forwarding, so it stays in the network for as long as its links answer probes."""
         log.warning("switch %s disconnected", self.network.switch_name(dpid))
-        del self.channels[dpid], self._polled[dpid]
+        del self.channels[dpid]
         self._lost[dpid] = self._clock()
         self.reconciler.disconnect(dpid)
 
@@ -107,10 +111,11 @@ class Fabric:
     def tick(self) -> None:
         now = self._clock()
         awaiting_verdict = self._discovery.tick(now, {dpid for dpid in self.channels if self._can_probe(dpid)})
-        for dpid, channel in self.channels.items():
-            polled = self._polled[dpid]
-            if polled is not None and (dpid in awaiting_verdict or now - polled >= _POLL_SECONDS):
-                self._polled[dpid] = None
+        self._ticks += 1
+        # Switches take turns, because one process may run them all, and forwards nothing while it counts.
+        for turn, (dpid, channel) in enumerate(self.channels.items(), self._ticks):
+            if dpid not in self._polling and (dpid in awaiting_verdict or turn % _TICKS_PER_POLL == 0):
+                self._polling.add(dpid)
                 channel.describe(partial(self._described, dpid))
                 channel.poll(partial(self._counted, dpid))
         self._age_lost_switches(now)
@@ -219,7 +224,8 @@ class Fabric:
         return False
 
     def _counted(self, dpid: int, counters: Mapping[int, PortCounters]) -> None:
-        now = self._polled[dpid] = self._clock()
+        now = self._clock()
+        self._polling.discard(dpid)
         self._discovery.polled(dpid, counters, now)
         self.ledger.measure(dpid, counters, now)
 

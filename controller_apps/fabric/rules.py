@@ -27,6 +27,7 @@ from switch_models.pipeline import (
     ANY_TAG,
     GROUP_IDS,
     PROBE_ETH_TYPE,
+    GroupBlock,
     Kind,
     Lane,
     MeterBlock,
@@ -55,7 +56,7 @@ _LANE_TABLES = {
     Lane.URGENT: Table.SLICE_PATH,
 }
 # Each failover bucket has to watch something. The controller's port will not do: it dies with the controller.
-_ALWAYS_LIVE = Group(GROUP_IDS[0], (Bucket(),), "indirect")
+_ALWAYS_LIVE = Group(GROUP_IDS.start, (Bucket(),), "indirect")
 
 Placed = tuple[int, Entry]
 
@@ -79,7 +80,7 @@ def host_mac(owner: Owner) -> str:
 @lru_cache(maxsize=2**12)
 def probe_rule(owner: Owner) -> Rule:
     """A switch that holds this rule can take part in discovery."""
-    return owner.rule(Table.PORT, 400, Output(CONTROLLER), meter=MeterBlock.PROBES.id(0), eth_type=PROBE_ETH_TYPE)
+    return owner.rule(Table.PORT, 400, Output(CONTROLLER), meter=MeterBlock.PROBES.value, eth_type=PROBE_ETH_TYPE)
 
 
 def switch_entries(switch: Switch) -> Iterator[Entry]:
@@ -105,7 +106,13 @@ def route_entries(destination: Switch, routes: Routes, labels: dict[int, int]) -
     for dpid, hops in routes.next_hops.items():
         # Each switch hashes with its own basis, or all would repeat the first one's choice.
         ports = tuple(hop.port for hop in hops)
-        yield dpid, _route_rule(owner, Spread(labels[dpid], ports) if len(ports) > 1 else ToGroup(GROUP_IDS[ports[0]]))
+        yield (
+            dpid,
+            _route_rule(
+                owner,
+                Spread(labels[dpid], ports) if len(ports) > 1 else ToGroup(GroupBlock.OUTPUT_OR_DETOUR + ports[0]),
+            ),
+        )
     for dpid, detour in routes.detours.items():
         yield dpid, _detour_rule(owner, Lane.DETOUR, detour)
     for dpid, port in routes.rejoin_ports.items():
@@ -125,7 +132,7 @@ def host_entries(host: Host, label: int, edge_switches: Iterable[int]) -> Iterat
 def _fixed_entries(owner: Owner) -> Iterator[Entry]:
     pong = SetField("eth_dst", ProbeKind.PONG.value), Output(IN_PORT)
     yield owner.rule(Table.PORT, 500, *pong, eth_type=PROBE_ETH_TYPE, eth_dst=ProbeKind.PING.value)
-    yield Meter(MeterBlock.PROBES.id(0), _PROBES_FROM_UNSORTED_PORTS, _PROBES_FROM_UNSORTED_PORTS, "packets")
+    yield Meter(MeterBlock.PROBES.value, _PROBES_FROM_UNSORTED_PORTS, _PROBES_FROM_UNSORTED_PORTS, "packets")
     yield probe_rule(owner)
     yield _ALWAYS_LIVE
     # The report comes after the forwarding, because its meter drops whatever follows it.
@@ -156,8 +163,11 @@ def _host_port_entries(owner: Owner, port: int) -> Iterator[Entry]:
 
 def _link_port_entries(owner: Owner, port: int, in_tree: bool) -> Iterator[Entry]:
     turn_back = ClearInPort(), SetField("vlan_pcp", Lane.DETOUR.value), Resubmit(Table.DETOUR)
-    buckets = Bucket((Output(port),), watch_port=port), Bucket(turn_back, watch_group=_ALWAYS_LIVE.id)
-    yield Group(GROUP_IDS[port], buckets)
+    for block, if_up, if_down in (
+        (GroupBlock.OUTPUT_OR_DETOUR, (Output(port),), turn_back),
+        (GroupBlock.ROUTE_IF_DOWN, (), (ClearInPort(), Resubmit(Table.ROUTE))),
+    ):
+        yield Group(block + port, (Bucket(if_up, watch_port=port), Bucket(if_down, watch_group=_ALWAYS_LIVE.id)))
     yield owner.rule(Table.PORT, 410, Output(CONTROLLER), in_port=port, eth_type=PROBE_ETH_TYPE)
     yield owner.rule(Table.PORT, 300, goto=Table.TAG, in_port=port)
     if not in_tree:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from controller_apps.fabric.network import Link, PortId
+from controller_apps.fabric.network import Link, Network, PortId
 from controller_apps.fabric.rules import Placed
 from controller_apps.slicing.embedding import Embedding
 from controller_apps.slicing.model import Endpoint, Slice
-from switch_models.entries import IN_PORT, Action, Meter, Output, PopTag, SetField, Value
-from switch_models.pipeline import Lane, MeterBlock, Table, push_tag, vid
+from switch_models.entries import IN_PORT, Action, Meter, Output, PopTag, SetField, ToGroup, Value
+from switch_models.pipeline import GroupBlock, Lane, MeterBlock, Table, push_tag, set_tag, vid
 
 # Meters count whole frames, but a slice's bandwidth is payload in full-size packets.
 _FRAME_PER_PAYLOAD = 1514 / 1456
@@ -20,21 +21,26 @@ _SMALLEST_BURST_KBIT = 50
 _IP_VERSIONS = (0x0800, 0x86DD)
 
 
-def slice_entries(slice_: Slice, embedding: Embedding, upf_port: int | None) -> Iterator[Placed]:
-    first, second = slice_.endpoints
-    to_upf, from_upf = embedding.legs
-    yield from _one_way(slice_, 0, first, second, (to_upf, from_upf), upf_port)
-    yield from _one_way(slice_, 1, second, first, (from_upf[::-1], to_upf[::-1]), upf_port)
+class _Way(NamedTuple):
+    """One direction of a slice."""
+
+    sender: Endpoint
+    receiver: Endpoint
+    to_upf: Sequence[Link]
+    from_upf: Sequence[Link]
+    upf_port: int | None
+    receiver_label: int  # Of the receiver's switch.
 
 
-def _one_way(
-    slice_: Slice,
-    direction: int,
-    sender: Endpoint,
-    receiver: Endpoint,
-    legs: tuple[Sequence[Link], Sequence[Link]],
-    upf_port: int | None,
-) -> Iterator[Placed]:
+def slice_entries(slice_: Slice, embedding: Embedding, upf_port: int | None, network: Network) -> Iterator[Placed]:
+    (first, second), (near, far) = slice_.endpoints, embedding.legs
+    first_label, second_label = (network.switches[end.port.dpid].label for end in slice_.endpoints)
+    yield from _one_way(slice_, 0, _Way(first, second, near, far, upf_port, second_label))
+    yield from _one_way(slice_, 1, _Way(second, first, far[::-1], near[::-1], upf_port, first_label))
+
+
+def _one_way(slice_: Slice, direction: int, way: _Way) -> Iterator[Placed]:
+    sender, receiver = way.sender, way.receiver
     owner, dpid = slice_.owner, sender.port.dpid
     meter_number = 2 * slice_.label + 2 * direction
     overall = _meter(meter_number, slice_.terms.bandwidth, TCP_BURST_SECONDS)
@@ -47,7 +53,7 @@ def _one_way(
         meter = None if match.get("ip_proto") == 6 else smoothing.id
         yield dpid, owner.rule(Table.SLICE, priority, *tag, goto=Table.SLICE_PATH, meter=meter, **hosts, **match)
 
-    for index, (dpid, label, actions) in enumerate(_hops(slice_.label, sender.port, receiver.port, legs, upf_port)):
+    for index, (dpid, label, actions) in enumerate(_hops(slice_.label, way)):
         meter = None if index else overall.id
         yield dpid, owner.rule(Table.SLICE_PATH, 100, *actions, meter=meter, vlan_vid=vid(label), eth_dst=receiver.mac)
 
@@ -65,29 +71,31 @@ def _selectors(port: int | None, end: str) -> Iterator[tuple[int, dict[str, Valu
             yield priority, {"eth_type": eth_type, "ip_proto": 17, f"udp_{end}": port}
 
 
-def _hops(
-    label: int, start: PortId, finish: PortId, legs: tuple[Sequence[Link], Sequence[Link]], upf_port: int | None
-) -> Iterator[tuple[int, int, list[Action]]]:
+def _hops(label: int, way: _Way) -> Iterator[tuple[int, int, list[Action]]]:
     """For each visit to a switch: its dpid, the label that the packet arrives with, and the actions."""
-    arrival = start
+    arrival = way.sender.port
 
     def leave_by(port: int) -> Output:
         return Output(IN_PORT if port == arrival.number else port)
 
-    for link in legs[0]:
+    def cross(port: int) -> list[Action]:
+        """Should the link be down, the packet goes on as best effort, without waiting for the controller."""
+        return [leave_by(port), *set_tag(Lane.ROUTE, way.receiver_label), ToGroup(GroupBlock.ROUTE_IF_DOWN + port)]
+
+    for link in way.to_upf:
         near, far = link.seen_from(arrival.dpid)
-        yield arrival.dpid, label, [leave_by(near.number)]
+        yield arrival.dpid, label, cross(near.number)
         arrival = far
     relabel: list[Action] = [SetField("vlan_vid", vid(label + 1))]
     current = label
-    if upf_port is not None:
-        yield arrival.dpid, label, [*relabel, Output(upf_port)]
-        arrival, current, relabel = PortId(arrival.dpid, upf_port), label + 1, []
-    for link in legs[1]:
+    if way.upf_port is not None:
+        yield arrival.dpid, label, [*relabel, Output(way.upf_port)]
+        arrival, current, relabel = PortId(arrival.dpid, way.upf_port), label + 1, []
+    for link in way.from_upf:
         near, far = link.seen_from(arrival.dpid)
-        yield arrival.dpid, current, [*relabel, leave_by(near.number)]
+        yield arrival.dpid, current, [*relabel, *cross(near.number)]
         arrival, current, relabel = far, label + 1, []
-    yield arrival.dpid, current, [PopTag(), leave_by(finish.number)]
+    yield arrival.dpid, current, [PopTag(), leave_by(way.receiver.port.number)]
 
 
 def _meter(number: int, bandwidth: int, burst_seconds: float) -> Meter:

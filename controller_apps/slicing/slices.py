@@ -167,7 +167,8 @@ class Slices:
         if embedding := slice_.embedding:
             self.resources.hold(slice_.owner, slice_.running, embedding)
             upf_port = self.resources.upf_ports.get(embedding.nodes[slice_.terms.graph.upf])
-            self._fabric.reconciler.declare(slice_.owner, slice_entries(slice_, embedding, upf_port))
+            entries = slice_entries(slice_, embedding, upf_port, self._fabric.network)
+            self._fabric.reconciler.declare(slice_.owner, entries)
         else:
             self._fabric.reconciler.withdraw(slice_.owner)
 

@@ -15,7 +15,7 @@ class Check(NamedTuple):
         return cls(check, value <= limit, round(value, 4), unit, target)
 
     @classmethod
-    def none(cls, check: str, count: int, unit: str) -> "Check":
+    def none(cls, check: str, count: float, unit: str) -> "Check":
         return cls.at_most(check, count, unit, target=0, limit=0)
 
     @classmethod

@@ -118,11 +118,11 @@ def _link_failures(testbed: Testbed, source: Any, destination: Any) -> Iterator[
                 time.sleep(0.5)
                 testbed.wait_until_settled(links_down=1)
                 time.sleep(limit / 2000)
-            yield Check.at_most(f"traffic lost when a link {what}", stream.lost, "ms", target, limit)
+            yield Check.at_most(f"traffic lost when a link {what}", stream.lost_ms, "ms", target, limit)
             with Stream(source, destination, port=port) as stream:
                 failure.close()
                 testbed.wait_until_settled()
-            yield Check.at_most("traffic lost when it returns", stream.lost, "ms", target=0, limit=50)
+            yield Check.at_most("traffic lost when it returns", stream.lost_ms, "ms", target=0, limit=50)
 
 
 def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
@@ -130,7 +130,7 @@ def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iter
     with Stream(source, destination) as stream:
         testbed.restart_controller()
         time.sleep(1)
-    yield Check.none("traffic lost when the controller is killed and restarted", stream.lost, "ms")
+    yield Check.none("traffic lost when the controller is killed and restarted", stream.lost_ms, "ms")
     rewritten = len(testbed.entries() ^ before)
     for bridge in testbed.bridges.values():
         elapsed = time.monotonic() - killed

@@ -1,9 +1,12 @@
 import sqlite3
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controller_apps.fabric.fabric import Fabric
+from controller_apps.slicing.slices import Slices
 from flowhelm.core.errors import InputError, SetupError
 from flowhelm.core.store import Records, Store
 from flowhelm.core.units import format_rate, format_time, parse_rate, parse_time
@@ -40,6 +43,25 @@ def test_records_are_there_after_reopening(tmp_path):
     Records(store, "numbers", int).save({"a": None})
     store.close()
     assert Records(Store(tmp_path / "state.db"), "numbers", int).load() == [2**64 - 1]
+
+
+def test_state_of_schema_1_opens_whole(tmp_path):
+    """The dump stands for what users have stored. Never change it: add one for each new schema."""
+    old = sqlite3.connect(tmp_path / "state.db")
+    old.executescript(Path(__file__).with_name("state-schema-1.sql").read_text())
+    old.close()
+    fabric = Fabric(Store(tmp_path / "state.db"))
+    slices = Slices(fabric, clock=lambda: 1000)
+    fabric.catch_up()
+    assert (len(fabric.network.live_links()), fabric.hosts.name("00:00:00:00:00:02")) == (2, "h2")
+    video = slices.get("video")
+    assert (video.terms.bandwidth, str(video.terms.snssai), video.terms.port, video.reason) == (
+        4_000_000,
+        "1-00abcd",
+        80,
+        "",
+    )
+    assert video.embedding.nodes["upf"] == 2 and len(fabric.reconciler.switches_of(video.owner)) == 3
 
 
 def test_state_that_is_in_use_newer_or_damaged_is_refused_and_kept(tmp_path):

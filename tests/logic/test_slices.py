@@ -122,6 +122,16 @@ def test_a_slice_with_no_way_left_is_degraded_to_best_effort_and_comes_back():
     assert view(world, name).state == "active"
 
 
+def test_without_the_controller_a_slice_outlives_a_link_as_best_effort():
+    world = square()
+    embedding = world.ask("urllc", 1, 4).embedding
+    world.start_controller(connect=False)
+    for link in embedding.legs[0] + embedding.legs[1]:
+        world.set_up(link, False)
+        assert world.reaches(1, 4) and world.reaches(4, 1)
+        world.set_up(link, True)
+
+
 def test_a_refused_meter_refuses_the_slice_and_leaves_nothing():
     world = square()
     before = world.tables()

@@ -8,7 +8,7 @@ import pytest
 
 from flowhelm.core.errors import RefusedError
 from mininet_scripts.capture import Capture
-from mininet_scripts.emulation import dump_entries
+from mininet_scripts.emulation import cut, dump_entries
 from mininet_scripts.shaping import queue_commands, redirect_commands
 from mininet_scripts.system import run, run_batch, wait_until
 from mininet_scripts.traffic import Stream, open_socket, unreached
@@ -64,6 +64,18 @@ def test_on_plain_mininet_a_slice_is_policed_until_attach_and_after_its_removal(
     assert "slice" not in {rule["owner"].split()[0] for tables in plain.api.get("/flows") for rule in tables["rules"]}
 
 
+def test_a_link_that_is_shaped_already_is_guaranteed_only_at_a_stated_capacity(tmp_path):
+    plain = Plain(tmp_path, [(1, 2)])
+    run("tc", "qdisc", "add", "dev", "s1-eth2", "root", "tbf", "rate", "5mbit", "burst", "10k", "limit", "30k")
+    assert "s1-eth2 is shaped already" in plain.flowhelm("testbed attach")
+    assert wait_until(lambda: all(node["has_upf_host"] for node in plain.api.get("/nodes")), 10)
+    assert "policed" in plain.flowhelm("slices add mmtc h1 h2")
+    (tmp_path / "net.yaml").write_text("switches: [s1, s2]\nlinks: [{ends: [s1, s2], capacity: 5Mbit}]")
+    plain.flowhelm(f"testbed attach --topology {tmp_path}/net.yaml")
+    assert wait_until(lambda: "guaranteed" in plain.flowhelm("slices list"), 10)
+    assert plain.api.get("/network")["links"][0]["capacity"] == 5_000_000
+
+
 def test_an_outsider_cannot_use_a_slice_with_any_dscp_tag_or_address(tmp_path):
     plain = attached(tmp_path)
     h1, h2, h3, _ = plain.hosts
@@ -102,6 +114,21 @@ def test_requests_race_for_the_last_capacity(tmp_path):
     plain.settle()
     assert {slice_["name"] for slice_ in plain.api.get("/slices")} == admitted
     assert "refused: no capacity" in plain.flowhelm("slices add embb h1 h2 --dry-run", status=1)
+
+
+def test_without_the_controller_a_slice_outlives_a_link_as_best_effort(tmp_path):
+    plain = attached(tmp_path)
+    h1, _, h3, _ = plain.hosts
+    slice_ = json.loads(plain.flowhelm("slices add urllc h1 h3 --json"))
+    assert pings(h1, h3.IP()) and slice_["links"]
+    plain.controller.kill()
+    for link in slice_["links"]:
+        with cut(*(port.replace(":", "-eth") for port in link)):
+            time.sleep(0.3)
+            with Stream(h1, h3, 100) as stream:
+                time.sleep(0.2)
+        assert len(stream.arrivals) == stream.sent
+        time.sleep(0.3)
 
 
 def test_a_switch_that_refuses_a_slice_gives_the_reason_and_nothing_stays(tmp_path):

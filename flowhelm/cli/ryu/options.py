@@ -50,8 +50,10 @@ def parse(arguments: Sequence[str]) -> None:
         if stop.code != 1:
             raise
         # For a bad value, oslo.config prints the key and exits, without naming the file.
-        files = CONF._namespace.config_file
-        raise InputError(f"that value is in {' or '.join(files)}") from None
+        finder = argparse.ArgumentParser()
+        finder.add_argument("--config-file", action="append", default=[])
+        files = finder.parse_known_args(arguments)[0].config_file
+        raise InputError(f"that value is in {' or '.join(files) or 'the arguments'}") from None
 
 
 def refuse_unknown_keys() -> None:
