@@ -7,7 +7,7 @@ from typing import Any
 
 import networkx as nx
 
-from flowhelm.core.documents import read_file, read_yaml, validate
+from flowhelm.core.documents import read_file, read_mapping, validate
 from flowhelm.core.errors import InputError
 from topologies.model import HostSpec, SwitchSpec, Topology
 
@@ -19,7 +19,7 @@ _CAPACITY_UNITS = {"capacity": "", "bandwidth": "", "bw": "Mbit", "linkspeedraw"
 
 def read_topology(path: Path) -> Topology:
     is_graph = path.suffix.lower() in (".graphml", ".gml")
-    return validate(Topology, _from_graph(_read_graph(path), path) if is_graph else read_yaml(path), path)
+    return validate(Topology, _from_graph(_read_graph(path), path) if is_graph else read_mapping(path), path)
 
 
 def as_document(topology: Topology) -> dict[str, Any]:

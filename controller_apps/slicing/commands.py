@@ -20,8 +20,8 @@ slices = typer.Typer(help="Add, list, show and remove 5G slices.", no_args_is_he
 @slices.command()
 def add(
     slice_type: Annotated[str | None, typer.Argument(metavar="TYPE", help="embb, urllc or mmtc.")] = None,
-    src: Annotated[str | None, typer.Argument(help="A host's name, IP address or MAC address.")] = None,
-    dst: Annotated[str | None, typer.Argument(help="The other endpoint.")] = None,
+    src: Annotated[str | None, typer.Argument(metavar="SRC", help="A host's name, IP address or MAC address.")] = None,
+    dst: Annotated[str | None, typer.Argument(metavar="DST", help="The other endpoint.")] = None,
     name: Annotated[str | None, typer.Option(help="Made from the type if left out.")] = None,
     bandwidth: Annotated[str | None, typer.Option(help="Each way. Default: 10Mbit, 2Mbit or 1Mbit, by type.")] = None,
     duration: Annotated[str | None, typer.Option(help="Such as 30s or 10min. Default: 1h.")] = None,
@@ -87,9 +87,9 @@ def remove(name: Name, as_json: AsJson = False) -> None:
 
 
 def _read_request(file: Path) -> dict[str, Any]:
-    from flowhelm.core.documents import read_yaml  # Slow to import, and seldom needed.
+    from flowhelm.core.documents import read_mapping  # Slow to import, and seldom needed.
 
-    request = read_yaml(file)
+    request = read_mapping(file)
     if not isinstance(request.get("snssai", {}), dict):
         raise InputError(f"{file}: snssai: expected the keys sst and sd")
     return request

@@ -1,5 +1,7 @@
 """Reads what users write, and names the file and field of each mistake."""
 
+import json
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -42,14 +44,21 @@ AnyCase = from_text(str.lower)
 class _TextLoader(yaml.BaseLoader):
     """Keeps scalars as text, where YAML would read `NO` as false and `000010` as eight."""
 
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in ("", "~", "null") else node.value
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         mapping = super().construct_mapping(node, deep)
-        seen = set()
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-            seen.add(key.value)
+        _without_repeats([(key.value, None) for key, _ in node.value])
         return mapping
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Both parsers would keep only the last of two equal keys."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{key!r} is given twice")
+    return dict(pairs)
 
 
 def read_file(path: Path) -> bytes:
@@ -63,20 +72,26 @@ def read_file(path: Path) -> bytes:
     return content
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """The top-level mapping of a YAML or JSON file."""
+def read_mapping(path: Path) -> dict[str, Any]:
+    """The top level of a YAML or JSON file, with numbers as text, and without the keys that are left empty."""
+    raw = read_file(path)
     try:
-        content = yaml.load(read_file(path), _TextLoader)
+        if path.suffix.lower() == ".json":
+            content = json.loads(raw, parse_int=str, parse_float=str, object_pairs_hook=_without_repeats)
+        else:
+            content = yaml.load(raw, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}") from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{path}: not UTF-8 text") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply") from None
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected lines of `key: value`")
-    return content
+    return {key: value for key, value in content.items() if value is not None}
 
 
 def validate(model: type[D], content: object, source: object) -> D:

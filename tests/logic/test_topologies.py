@@ -66,7 +66,13 @@ def test_yaml_however_it_was_saved(tmp_path, resave):
 
 def test_a_topology_survives_being_written_out(tmp_path):
     document = as_document(load_topology(str(CAMPUS)))
-    assert as_document(load(tmp_path, json.dumps(document), ".json")) == document
+    assert as_document(load(tmp_path, json.dumps(document, indent="\t"), ".json")) == document
+
+
+@pytest.mark.parametrize("suffix", [".json", ".yaml"])
+def test_null_means_left_out(tmp_path, suffix):
+    topology = load(tmp_path, '{"switches": {"null": {"cpu": null}}, "links": null}', suffix)
+    assert topology.switches["null"].cpu is None and topology.links == []
 
 
 def test_names_and_numbers_stay_as_written(tmp_path):
@@ -99,7 +105,7 @@ def test_graph_files(tmp_path, suffix, write):
         (".yaml", "switches: {a: {cores: 3}}", "switches.a.cores: unknown key"),
         (".yaml", "switches: [a]\nlinks: [[a, b]]", "links.0: there is no switch 'b'"),
         (".yaml", "switches: [a, b]\nlinks: [{ends: [a, b], capacity: 20}]", "links.0.capacity: '20' is not a rate"),
-        (".yaml", "switches:\n  a:\n  a:\n", "line 3: 'a' is given twice"),
+        (".yaml", "switches:\n  a:\n  a:\n", "net.yaml: 'a' is given twice"),
         (".yaml", "switches: {a: {dpid: 2}, b: {}}", "the dpid 2 is used twice"),
         (".yaml", "switches: [a]\nhosts: {'$(x)': a}", "hosts"),
         (".yaml", "switches: [a\n", "net.yaml, line 2"),

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -211,8 +212,8 @@ def test_a_host_that_replays_probes_floods_arp_and_sends_junk_stops_nothing(tmp_
     assert len(state["hosts"]) <= 4 + 256 + 2
     assert stream.lost < 0.05 * stream.sent
     flooded = ovs_ofctl("meter-stats", "s1", f"meter={MeterBlock.BROADCASTS.id(1)}")
-    dropped = int(flooded.rpartition("packet_count:")[2].split()[0])
-    assert dropped >= 9000 - (seconds + 1.5) * PORT_LIMITS[MeterBlock.BROADCASTS] > 0
+    offered, dropped = map(int, re.findall(r"packet_count:(\d+)", flooded))
+    assert dropped > 0 and offered - dropped <= (seconds + 1.5) * PORT_LIMITS[MeterBlock.BROADCASTS]
     plain.assert_connected()
 
 
