@@ -29,7 +29,7 @@ system-packages:
 
 .venv/installed: setup.cfg | system-packages
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[test]'
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable '.[test]'
 	@touch $@
 
 .venv-faucet/installed: | system-packages

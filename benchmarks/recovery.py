@@ -123,7 +123,7 @@ def measure(launch: Launcher, topology: Topology, launch_only: bool, folder: Pat
 
 
 def summary(values: list[float], unit: str) -> str:
-    return f"{statistics.median(values):.4g} {unit} (worst {max(values):.4g}, n={len(values)})" if values else "-"
+    return f"{statistics.median(values):.5g} {unit} (worst {max(values):.5g}, n={len(values)})" if values else "-"
 
 
 def main(
