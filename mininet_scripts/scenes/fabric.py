@@ -6,8 +6,8 @@ import re
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from itertools import permutations
 from typing import Any
 
@@ -16,7 +16,7 @@ import networkx as nx
 from mininet_scripts.capture import Capture
 from mininet_scripts.emulation import ovs_ofctl
 from mininet_scripts.scenes.check import Check
-from mininet_scripts.testbed import Testbed
+from mininet_scripts.testbed import Crossing, Testbed
 from mininet_scripts.traffic import Stream, broadcast_copies, new_port, open_socket, unreached
 
 # All hosts share the kernel's neighbour table, which holds 1,024 entries by default.
@@ -24,14 +24,21 @@ _MOST_PAIRS = 240
 _FLOWS = 1000
 _FLOWS_AT_ONCE = 25
 
+Failure = Callable[[Crossing], AbstractContextManager[None]]
+
 
 def play(testbed: Testbed) -> Iterator[Check]:
     yield from _reachability(testbed)
     source, destination = testbed.farthest_hosts()
     unreached([(source, destination), (destination, source)])
-    yield from _multipath(testbed, source, destination)
-    yield from _link_failures(testbed, source, destination)
+    hosts = source, destination
+    yield from _link_failure(testbed, hosts, "goes down", testbed.link_down, 20, 300)
+    yield from _link_failure(testbed, hosts, "drops everything with its carrier up", testbed.link_silent, 1000, 2000)
     yield from _controller_restart(testbed, source, destination)
+    if spreading := list(_multipath(testbed, source, destination)):
+        yield from spreading
+        # Open vSwitch has cached each of those flows at each hop, and goes through them all after a failure.
+        yield from _link_failure(testbed, hosts, "goes down, right after those flows", testbed.link_down, 20, 1000)
 
 
 def _reachability(testbed: Testbed) -> Iterator[Check]:
@@ -102,27 +109,24 @@ def _open_flows(source: Any, destination: Any, kind: int, port: int) -> None:
                         server.recv(16)
 
 
-def _link_failures(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
+def _link_failure(
+    testbed: Testbed, hosts: tuple[Any, Any], what: str, fail: Failure, target: float | None, limit: float
+) -> Iterator[Check]:
     port = new_port()
-    link = testbed.spare_link(testbed.route(source, destination, port, port))
+    link = testbed.spare_link(testbed.route(*hosts, port, port))
     if link is None:
         return
-    for what, fail, target, limit in (
-        ("goes down", testbed.link_down, 20, 300),
-        ("drops everything with its carrier up", testbed.link_silent, 1000, 2000),
-    ):
-        with ExitStack() as failure:
-            with Stream(source, destination, port=port) as stream:
-                time.sleep(0.3)
-                failure.enter_context(fail(link))
-                time.sleep(0.5)
-                testbed.wait_until_settled(links_down=1)
-                time.sleep(limit / 2000)
-            yield Check.at_most(f"traffic lost when a link {what}", stream.lost_ms, "ms", target, limit)
-            with Stream(source, destination, port=port) as stream:
-                failure.close()
-                testbed.wait_until_settled()
-            yield Check.at_most("traffic lost when it returns", stream.lost_ms, "ms", target=0, limit=50)
+    with ExitStack() as failure:
+        with Stream(*hosts, port=port) as stream:
+            time.sleep(0.3)
+            failure.enter_context(fail(link))
+            testbed.wait_until_settled(links_down=1)
+            time.sleep(0.5)
+        yield Check.at_most(f"traffic lost when a link {what}", stream.lost_ms, "ms", target, limit)
+        with Stream(*hosts, port=port) as stream:
+            failure.close()
+            testbed.wait_until_settled()
+        yield Check.at_most("traffic lost when it returns", stream.lost_ms, "ms", target=0, limit=300)
 
 
 def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:

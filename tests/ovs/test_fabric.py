@@ -212,7 +212,7 @@ def test_a_host_that_replays_probes_floods_arp_and_sends_junk_stops_nothing(tmp_
     assert len(state["hosts"]) <= 4 + 256 + 2
     assert stream.lost < 0.05 * stream.sent
     flooded = ovs_ofctl("meter-stats", "s1", f"meter={MeterBlock.BROADCASTS.id(1)}")
-    offered, dropped = map(int, re.findall(r"packet_count:(\d+)", flooded))
+    offered, dropped = map(int, re.findall(r"packet_(?:in_)?count:(\d+)", flooded))
     assert dropped > 0 and offered - dropped <= (seconds + 1.5) * PORT_LIMITS[MeterBlock.BROADCASTS]
     plain.assert_connected()
 
