@@ -15,7 +15,7 @@ from switch_models.pipeline import GroupBlock, Lane, MeterBlock, Table, push_tag
 _FRAME_PER_PAYLOAD = 1514 / 1456
 # A policed TCP sender spends much of its time in timeouts of 200 ms, and gets its rate only if the meter saves
 # up for longer than that. Other traffic passes a second meter first, which allows it no such bursts.
-TCP_BURST_SECONDS = 0.35
+TCP_BURST_SECONDS = 0.27
 _OTHER_BURST_SECONDS = 0.05
 _SMALLEST_BURST_KBIT = 50
 _IP_VERSIONS = (0x0800, 0x86DD)

@@ -32,6 +32,7 @@ class Slices:
         self.by_id = {slice_.id: slice_ for slice_ in sorted(self._records.load(), key=lambda s: s.id)}
         self._ids = count(max(self.by_id, default=0) + 1)
         self._last_label = max((slice_.label for slice_ in self.by_id.values()), default=0)
+        self._declared: dict[int, tuple[Slice, int | None]] = {}  # What each slice's entries were computed from.
         self._installing: set[int] = set()
         self._next_retry = 0.0
         fabric.owner_names[Kind.SLICE] = self._owner_name
@@ -167,16 +168,22 @@ class Slices:
         if embedding := slice_.embedding:
             self.resources.hold(slice_.owner, slice_.running, embedding)
             upf_port = self.resources.upf_ports.get(embedding.nodes[slice_.terms.graph.upf])
-            entries = slice_entries(slice_, embedding, upf_port, self._fabric.network)
-            self._fabric.reconciler.declare(slice_.owner, entries)
+            if self._declared.get(slice_.id) != (slice_, upf_port):
+                self._declared[slice_.id] = slice_, upf_port
+                entries = slice_entries(slice_, embedding, upf_port, self._fabric.network)
+                self._fabric.reconciler.declare(slice_.owner, entries)
         else:
-            self._fabric.reconciler.withdraw(slice_.owner)
+            self._withdraw(slice_)
+
+    def _withdraw(self, slice_: Slice) -> None:
+        self._declared.pop(slice_.id, None)
+        self._fabric.reconciler.withdraw(slice_.owner)
 
     def _drop(self, slice_: Slice, how: str) -> None:
         log.info("slice %s %s", slice_.name, how)
         del self.by_id[slice_.id]
         self.resources.release(slice_.owner)
-        self._fabric.reconciler.withdraw(slice_.owner)
+        self._withdraw(slice_)
         self._next_retry = 0.0  # A degraded slice may fit now.
 
     def _store(self, changes: dict[str, Slice | None]) -> None:
