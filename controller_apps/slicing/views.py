@@ -18,7 +18,7 @@ class SliceView(BaseModel):
     state: Literal["active", "degraded", "feasible"]
     reason: str = Field(description="Why it is degraded.")
     service: Literal["guaranteed", "policed", "best effort"]
-    notes: list[str] = Field([], description="What the network lacks for this slice, and how to get it.")
+    notes: list[str] = Field([], description="What is off for this slice, and what to do about it.")
     endpoints: tuple[str, str]
     port: int | None
     bandwidth: int
@@ -86,6 +86,12 @@ def _show_embedding(view: SliceView, fabric: Fabric, resources: Resources, slice
             f"link {network.link_name(bare[0])} has no queues, so other traffic can crowd the slice out: "
             "`flowhelm testbed attach` adds them"
         )
+    for endpoint in slice_.endpoints:
+        if (host := fabric.hosts.by_mac.get(endpoint.mac)) and host.port != endpoint.port:
+            view.notes.append(
+                f"{endpoint.name} was last seen on {network.port_name(host.port)}, but the slice stays on "
+                f"{network.port_name(endpoint.port)} while that port is up: add it anew if the host has moved"
+            )
     if upf not in resources.upf_ports:
         view.notes.append(
             f"{view.upf} has no UPF host, so packets pass only through the switch: `flowhelm testbed attach` adds one"

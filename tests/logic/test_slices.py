@@ -72,6 +72,7 @@ def test_only_the_endpoints_own_ports_enter_a_slice():
     world.speak(2)
     world.run(4)
     assert upf not in world.send(2, 4)[1], "a borrowed address got the slice"
+    assert view(world, "embb-1").notes[0].startswith("h2 was last seen on s3:1, but the slice stays on s2:1")
     world.hosts[2] = home
     assert upf in world.send(2, 4)[1]
 
