@@ -93,6 +93,8 @@ class Fabric:
         is_upf = stated in (status.name, str(status.number)) or status.name.endswith(UPF_PORT_SUFFIX)
         if self.network.update_port(dpid, status, is_upf):
             self._discovery.forget(PortId(dpid, status.number))
+            if is_upf:  # Queues tend to come with it, and the switch does not announce those.
+                self.channels[dpid].describe(partial(self._described, dpid))
 
     def port_removed(self, port_id: PortId) -> None:
         self.network.remove_port(port_id)

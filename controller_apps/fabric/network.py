@@ -133,8 +133,10 @@ class Network:
         self.changed = True
         if port is None or port.mac != status.mac or is_upf != (port.role is Role.UPF):
             self.remove_port(port_id)
-            role = Role.UPF if is_upf else Role.PROBING
-            self.switches[dpid].ports[status.number] = Port(status.name, status.mac, status.up, status.speed, role)
+            port = self.switches[dpid].ports[status.number] = Port(status.name, status.mac, status.up, status.speed)
+            if is_upf:
+                # The operator vouches for it until probes say otherwise, so its arrival degrades no slice.
+                port.role, port.alive = Role.UPF, status.up
             return True
         port.name, port.speed = status.name, status.speed
         if port.up == status.up:

@@ -18,17 +18,20 @@ from tests.ovs.plain import Plain, pings
 pytestmark = pytest.mark.ovs
 
 
-def attached(folder, capacity="20Mbit"):
+def attached(folder):
     plain = Plain(folder, ring(4))
-    plain.flowhelm(f"testbed attach --capacity {capacity}")
+    plain.flowhelm("testbed attach --capacity 20Mbit")
+    wait_until_equipped(plain, 20_000_000)
+    return plain
 
+
+def wait_until_equipped(plain, capacity):
     def is_equipped():
         links, nodes = plain.api.get("/network")["links"], plain.api.get("/nodes")
-        return all(link["has_queues"] for link in links) and all(node["has_upf_host"] for node in nodes)
+        return all(link["capacity"] == capacity for link in links) and all(node["has_upf_host"] for node in nodes)
 
     plain.controller.wait_until(is_equipped, "find the queues and UPF hosts")
     plain.settle()
-    return plain
 
 
 def entries(plain):
@@ -45,12 +48,11 @@ def test_on_plain_mininet_a_slice_is_policed_until_attach_and_after_its_removal(
         time.sleep(3)
     assert stream.goodput(start, start + 2.4) == pytest.approx(4_000_000, rel=0.1)
 
-    for _ in range(2):
-        plain.flowhelm("testbed attach")
-        assert wait_until(lambda: not plain.api.get("/slices/video")["notes"], 10)
-    plain.settle()
+    for mbit in (40, 50):
+        plain.flowhelm(f"testbed attach --capacity {mbit}Mbit")
+        wait_until_equipped(plain, mbit * 10**6)
     shown = json.loads(plain.flowhelm("slices show video --json"))
-    assert shown["service"] == "guaranteed"
+    assert (shown["state"], shown["service"], shown["notes"]) == ("active", "guaranteed", [])
     with Capture(upf_of=shown["upf"]) as at_upf:
         assert not unreached([(plain.hosts[3], plain.hosts[2])], socket.AF_INET6)
         assert pings(plain.hosts[2], "10.0.0.4", "-M do -s 1472")
