@@ -32,7 +32,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Play scenes with real traffic, and print each check. Exits 1, and keeps the logs, if one fails."""
-    from mininet_scripts.session import run_scenes
+    from mininet_scripts.running import run_scenes
     from topologies.catalogue import load_topology
 
     if unknown := [scene for scene in scenes or () if scene not in SCENES]:
@@ -47,7 +47,7 @@ def up(
     app: Annotated[list[str] | None, typer.Option(help="An app of your own for the controller. Repeatable.")] = None,
 ) -> None:
     """Start a network and its controller, and stay up, with Mininet's prompt."""
-    from mininet_scripts.session import stay_up
+    from mininet_scripts.running import stay_up
     from topologies.catalogue import load_topology
 
     raise typer.Exit(stay_up(load_topology(topology), _parse_capacity(capacity), app or ()))
