@@ -162,8 +162,11 @@ class Fabric:
         return self.owner_names[owner.kind](owner) if owner.kind in self.owner_names else f"app {owner.kind:#x}"
 
     def describe_refusal(self, refusal: Refusal) -> str:
-        switch, owner = self.network.switch_name(refusal.dpid), self.owner_name(refusal.owner)
-        return f"{owner}: switch {switch} answered {refusal.error} to {format_entry(refusal.entry)}"
+        return f"{self.owner_name(refusal.owner)}: {self.refusal_cause(refusal)}"
+
+    def refusal_cause(self, refusal: Refusal) -> str:
+        switch = self.network.switch_name(refusal.dpid)
+        return f"switch {switch} answered {refusal.error} to {format_entry(refusal.entry)}"
 
     def _declare_network(self) -> None:
         network, switches = self.network, self.network.switches
@@ -244,7 +247,7 @@ class Fabric:
             if now - since > _SECONDS_UNTIL_FORGOTTEN:
                 ports = self.network.switches[dpid].ports
                 if not any(port.alive and port.peer and port.peer.dpid in self.channels for port in ports.values()):
-                    for number in list(ports):
-                        self.port_removed(PortId(dpid, number))
+                    for number in ports:
+                        self._discovery.forget(PortId(dpid, number))
                     self.network.remove_switch(dpid)
                     del self._lost[dpid]

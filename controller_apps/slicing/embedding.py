@@ -139,7 +139,7 @@ class _Embedder:
         for dpid in self._candidates(name):
             for legs in self._legs_through(dpid):
                 delay = self._delay(legs[0] + legs[1])
-                if terms.max_delay is None or delay <= terms.max_delay * (1 + 1e-9):
+                if terms.allows_delay(delay):
                     self._place(name, dpid)
                     for leg in legs:
                         self._taken.update(dict.fromkeys(leg, terms.bandwidth))

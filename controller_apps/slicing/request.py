@@ -54,9 +54,6 @@ class Snssai(Document):
         Annotated[str, Field(pattern=r"^[0-9a-f]{6}$"), from_text(lambda text: text.lower().removeprefix("0x"))] | None
     ) = None
 
-    def __str__(self) -> str:
-        return f"{self.sst}-{self.sd}" if self.sd else str(self.sst)
-
 
 class Template(NamedTuple):
     sst: int
@@ -156,6 +153,10 @@ class Terms(Document):
     max_delay: float | None
     snssai: Snssai
     graph: SliceGraph
+
+    def allows_delay(self, seconds: float) -> bool:
+        """A sum of delays that equals the bound meets it, however it was rounded."""
+        return self.max_delay is None or seconds <= self.max_delay * (1 + 1e-9)
 
     def without_backups(self) -> "Terms":
         primaries = {name: function for name, function in self.graph.functions.items() if not function.backup_of}

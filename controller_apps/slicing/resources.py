@@ -71,7 +71,7 @@ class Resources:
                 return f"node {network.switch_name(dpid)} has less CPU than it had"
         if not self.can_run_upf(upf := embedding.nodes[terms.graph.upf]):
             return f"the UPF host on {network.switch_name(upf)} is down"
-        if terms.max_delay is not None and self.delay(embedding) > terms.max_delay * (1 + 1e-9):
+        if not terms.allows_delay(self.delay(embedding)):
             return "its path is slower than it was"
         return None
 

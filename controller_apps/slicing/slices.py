@@ -229,7 +229,7 @@ class Slices:
 
     def _refusals(self) -> dict[int, str]:
         return {
-            refusal.owner.number: self._fabric.describe_refusal(refusal).partition(": ")[2]
+            refusal.owner.number: self._fabric.refusal_cause(refusal)
             for refusal in reversed(self._fabric.reconciler.refusals())
             if refusal.owner and refusal.owner.kind == Kind.SLICE
         }

@@ -55,9 +55,9 @@ def test_state_of_schema_1_opens_whole(tmp_path):
     fabric.catch_up()
     assert (len(fabric.network.live_links()), fabric.hosts.name("00:00:00:00:00:02")) == (2, "h2")
     video = slices.get("video")
-    assert (video.terms.bandwidth, str(video.terms.snssai), video.terms.port, video.reason) == (
+    assert (video.terms.bandwidth, video.terms.snssai.model_dump(), video.terms.port, video.reason) == (
         4_000_000,
-        "1-00abcd",
+        {"sst": 1, "sd": "00abcd"},
         80,
         "",
     )
