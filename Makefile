@@ -27,9 +27,9 @@ root:
 system-packages:
 	@PYTHON=$(PYTHON) sh scripts/install-system-packages.sh
 
-.venv/installed: setup.cfg | system-packages
+.venv/installed: setup.cfg constraints.txt | system-packages
 	$(PYTHON) -m venv .venv
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable '.[test]'
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --constraint constraints.txt --editable '.[train,cluster,test]'
 	@touch $@
 
 .venv-faucet/installed: | system-packages

@@ -1,5 +1,6 @@
 import os
 import traceback
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -47,3 +48,12 @@ def pytest_pyfunc_call(pyfuncitem):
         reports = [*folder.glob("failure"), *folder.glob("controller.log")]
         pytest.fail("\n".join(report.read_text()[-4000:] for report in reports), pytrace=False)
     return True
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real data sets, which are no part of the project. CI has them beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared/data"
+    if not folder.is_dir():
+        pytest.skip("needs the data sets in ../shared/data")
+    return folder

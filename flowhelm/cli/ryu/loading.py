@@ -1,10 +1,7 @@
 """Loads apps from modules and files, and says in one line why one would not load."""
 
-import importlib.machinery
 import importlib.util
 import re
-import sys
-import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +10,8 @@ from typing import Any
 from os_ken.base.app_manager import AppManager, OSKenApp
 from os_ken.controller.handler import get_dependent_services
 
-from flowhelm.core.errors import FlowhelmError, InputError
+from flowhelm.core import plugins
+from flowhelm.core.errors import InputError
 
 _OPENFLOW_HANDLER = "os_ken.controller.ofp_handler"
 
@@ -43,48 +41,22 @@ def load_apps(manager: AppManager, names: Iterable[str]) -> None:
 
 
 def explain(error: Exception) -> str:
-    """The cause, and the last line outside libraries that led to it."""
-    if isinstance(error, FlowhelmError):
-        return str(error)
-    if isinstance(error, SyntaxError):
-        return f"{error.msg} ({error.filename}, line {error.lineno})"
-    cause = f"{type(error).__name__}: {error}"
     if isinstance(error, ImportError) and (error.name or "").partition(".")[0] in ("ryu", "os_ken"):
         member = re.match(r"cannot import name '(\w+)'", error.msg)
-        missing = f"{error.name}.{member[1]}" if member else str(error.name)
-        cause = f"{missing.replace('os_ken', 'ryu', 1)} is a part of Ryu that Flowhelm does not have"
-    libraries = (sys.prefix, sys.base_prefix + "/lib", str(Path(__file__).parent), "<")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
-    return f"{cause} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else cause
+        missing = (f"{error.name}.{member[1]}" if member else str(error.name)).replace("os_ken", "ryu", 1)
+        return plugins.explain(error, f"{missing} is a part of Ryu that Flowhelm does not have")
+    return plugins.explain(error)
 
 
 def _import(name: str) -> ModuleType:
     try:
         if name.endswith(".py") or Path(name).is_file():
-            return _import_file(Path(name).resolve())
+            return plugins.import_file(Path(name))
         module = importlib.import_module(name.rstrip("/").replace("/", "."))
         if hasattr(module, "__path__") and importlib.util.find_spec(f"{module.__name__}.app"):
             return importlib.import_module(f"{module.__name__}.app")
     except Exception as error:
         raise InputError(f"cannot load {name}: {explain(error)}") from error
-    return module
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError("no such file")
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(path):
-            return module
-    # Its neighbours are importable, as beside a script, but cannot shadow installed packages.
-    sys.path.append(str(path.parent))
-    name = path.stem
-    while name in sys.modules or name in sys.stdlib_module_names:
-        name += "_"
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    loader.exec_module(module)
     return module
 
 
