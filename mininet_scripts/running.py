@@ -1,6 +1,6 @@
 """What `flowhelm testbed run` and `up` do, from the empty sandbox to the exit status."""
 
-import pkgutil
+import importlib
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,8 @@ from mininet_scripts.system import require_root_and_tools
 from mininet_scripts.testbed import Testbed
 from topologies.model import Topology
 
-# A scene has to fill links, which software switches on a small machine can do at this rate.
+# A scene has to fill links, which software switches on a small machine can do at this rate. A scene may
+# state its own `CAPACITY`, and in `APPS` what the controller runs for it besides slicing.
 SCENE_CAPACITY = 20_000_000
 
 
@@ -73,10 +74,12 @@ def _start(topology: Topology, folder: Path, capacity: int, ceiling: int | None,
 
 
 def _play(scene: str, topology: Topology, folder: Path, as_json: bool) -> int:
-    testbed = _start(topology, folder, SCENE_CAPACITY, SCENE_CAPACITY)
+    script = importlib.import_module(f"mininet_scripts.scenes.{scene}")
+    capacity = getattr(script, "CAPACITY", SCENE_CAPACITY)
+    testbed = _start(topology, folder, capacity, capacity, getattr(script, "APPS", ()))
     note(f"Scene {scene}, on the {testbed.datapath} datapath:")
     failed = False
-    for check in _checks(pkgutil.resolve_name(f"mininet_scripts.scenes.{scene}:play"), testbed):
+    for check in _checks(script.play, testbed):
         if as_json:
             print_json({"scene": scene, **check._asdict()})
         else:

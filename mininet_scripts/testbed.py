@@ -30,7 +30,9 @@ class Testbed:
         for switch in document["switches"].values():
             switch.pop("upf", None)  # That port is another network's. This one brings its own UPF hosts.
         (folder / "topology.json").write_text(json.dumps(document, indent=1, ensure_ascii=False))
-        self.controller = Controller(folder, "--topology", str(folder / "topology.json"), *APPS, *apps)
+        (folder / "config.json").write_text("{}")
+        files = "--topology", str(folder / "topology.json"), "--config", str(folder / "config.json")
+        self.controller = Controller(folder, *files, *APPS, *apps)
         self.api = self.controller.api
         # Open vSwitch stops forwarding while it reads every route here again, after each link event. Only the
         # sandbox's own namespace is meant: the hosts keep their IPv6.
@@ -45,6 +47,11 @@ class Testbed:
 
     def wait_until_settled(self, links_down: int = 0) -> None:
         self.controller.wait_until_settled(len(self.topology.switches), len(self.topology.links) - links_down)
+
+    def configure(self, **sections: dict[str, object]) -> None:
+        """Replaces the controller's config, as an operator would."""
+        (self.folder / "config.json").write_text(json.dumps(sections))
+        self.api.request("POST", "/config/reload")
 
     def restart_controller(self) -> None:
         self.controller.kill()

@@ -16,6 +16,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from controller_apps.fabric.connection import Connection, port_status
 from controller_apps.fabric.fabric import TICK_SECONDS, Fabric
 from controller_apps.fabric.network import PortId
+from flowhelm.core.config import Config
 from flowhelm.core.settings import make_private_dir
 from flowhelm.core.store import Store
 from topologies.catalogue import load_topology
@@ -47,6 +48,7 @@ class FabricApp(OSKenApp):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.name = "fabric"
+        self.config = Config(Path(self.CONF.config) if self.CONF.config else None, self.CONF.set)
         topology = load_topology(self.CONF.topology) if self.CONF.topology else None
         self.fabric = Fabric(Store(make_private_dir(Path(self.CONF.state_dir)) / "state.db"), topology)
         self._connections: dict[int, Connection] = {}
@@ -62,10 +64,18 @@ class FabricApp(OSKenApp):
         self._send_event(_Call(function, result), None)
         return result.result()
 
+    def reload(self) -> None:
+        """Reads the config again, on the caller's thread. If it is bad, that raises, and the old one stays."""
+        sections = self.config.read()
+        self.call(lambda: self.config.adopt(sections))
+        self.logger.info("reloaded the config")
+
     def routes(self) -> "APIRouter":
         from controller_apps.fabric.routes import build_router
 
-        return build_router(self.fabric, self.call)
+        router = build_router(self.fabric, self.call)
+        router.add_api_route("/config/reload", self.reload, methods=["POST"], tags=["config"])
+        return router
 
     @set_ev_cls(ofp_event.EventOFPHello, HANDSHAKE_DISPATCHER)
     def _on_hello(self, event: Any) -> None:

@@ -94,9 +94,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return {key: value for key, value in content.items() if value is not None}
 
 
-def validate(model: type[D], content: object, source: object) -> D:
+def validate(model: type[D], content: object, source: object, context: object = None) -> D:
     try:
-        return model.model_validate(content)
+        return model.model_validate(content, context=context)
     except ValidationError as error:
         raise InputError(f"{source}: {describe_mistakes(error.errors())}") from None
 

@@ -11,10 +11,10 @@ from flowhelm.core.errors import InputError
 from tests.programs.support import command
 
 
-def http_request(controller, path, token=None, body=None):
+def http_request(controller, path, token=None, body=None, method=None):
     connection = http.client.HTTPConnection("127.0.0.1", int(re.search(r"API on http://.*:(\d+)", controller.log())[1]))
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-    connection.request("POST" if body else "GET", path, body, headers)
+    connection.request(method or ("POST" if body else "GET"), path, body, headers)
     response = connection.getresponse()
     return response.status, response.read()
 
@@ -25,9 +25,10 @@ def test_every_route_needs_the_token_which_is_private_and_lasts(launch, tmp_path
     token = file.read_text().strip()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600 and len(token) > 40
     paths = json.loads(http_request(controller, "/openapi.json")[1])["paths"]
-    assert {"/network", "/flows", "/trace", "/slices", "/slices/{name}", "/nodes"} == set(paths)
-    for path in paths:
-        assert [http_request(controller, path, wrong)[0] for wrong in (None, "wröng")] == [401, 401]
+    assert {"/network", "/flows", "/trace", "/slices", "/slices/{name}", "/nodes"} <= set(paths)
+    for path, methods in paths.items():
+        for method in map(str.upper, methods):
+            assert [http_request(controller, path, wrong, method=method)[0] for wrong in (None, "wröng")] == [401, 401]
     assert http_request(controller, "/slices", body="{}")[0] == 401
     assert http_request(controller, "/docs")[0] == 200
     assert http_request(controller, "/slices", token, " " * 300_000)[0] == 413

@@ -1,4 +1,4 @@
-"""The flags and config file of `ryu-manager`: Ryu's own, and three of Flowhelm's."""
+"""The flags and config file of `ryu-manager`: Ryu's own, and Flowhelm's."""
 
 import argparse
 from collections.abc import Sequence
@@ -25,6 +25,8 @@ def parse(arguments: Sequence[str]) -> None:
             cfg.StrOpt(
                 "topology", help="names, roles, CPU, capacities and delays: a file, or a name such as fattree:4"
             ),
+            cfg.StrOpt("config", help="a YAML file with a section of settings for each app"),
+            cfg.MultiStrOpt("set", default=[], help="one setting, as in slicing.policy=dsara"),
             cfg.StrOpt("state-dir", default=str(state_dir()), help="where the state and the API's token are kept"),
             cfg.PortOpt("api-port", default=DEFAULT_API_PORT, help="the REST API's port on loopback; 0 picks one"),
         ]
