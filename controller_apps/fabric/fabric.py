@@ -50,6 +50,9 @@ class Fabric:
         # Other apps hook in here.
         self.on_network_change: list[Callable[[], None]] = []
         self.on_tick: list[Callable[[], None]] = []
+        self.on_packet_in: dict[int, Callable[[PortId, bytes], None]] = {  # By the table that sent it.
+            Table.REPORT: lambda port_id, frame: self.hosts.learn_from(port_id, frame, clock())
+        }
         self.owner_names: dict[int, Callable[[Owner], str]] = {
             Kind.SWITCH: lambda owner: "fabric",
             Kind.ROUTE: lambda owner: f"route to {self._label_names.get(owner.number, owner.number)}",
@@ -101,8 +104,8 @@ class Fabric:
         self._discovery.forget(port_id)
 
     def packet_in(self, port_id: PortId, table: int, frame: bytes) -> None:
-        if table == Table.REPORT:
-            self.hosts.learn_from(port_id, frame, self._clock())
+        if receive := self.on_packet_in.get(table):
+            receive(port_id, frame)
         elif is_probe(frame):
             self._discovery.receive(port_id, frame, self._clock())
 
