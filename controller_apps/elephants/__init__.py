@@ -1,0 +1,1 @@
+"""Finds elephant flows at their fifth packet, and steers them apart."""

@@ -1,0 +1,1 @@
+"""From packets, captured or live, to flows and their features."""

@@ -1,0 +1,181 @@
+"""Follows flows through their first packets, in bounded memory."""
+
+import secrets
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from switch_models.flows.records import HEAD, HEAD_PACKETS, IDLE, SAMPLE, Records
+
+Integers = NDArray[np.int64]
+
+# How long a silent flow is kept for its reverse direction, whose own head may take this long.
+_REMEMBERED = HEAD_PACKETS * IDLE
+
+# Slot 0 holds no flow. It ends each bucket's chain, and closes the ring that orders the slots by their last packet.
+_SLOT = np.dtype(
+    [
+        ("key", "<i8", (5,)),
+        ("last", "<i8"),
+        ("number", "<i8"),
+        *((name, "<i4") for name in ("seen", "chained", "older", "newer")),
+        ("start", "<i8"),
+        ("samples", SAMPLE, (HEAD_PACKETS,)),
+    ]
+)
+_USED, _NUMBERED, _DROPPED = range(3)
+
+
+class Tracked(NamedTuple):
+    heads: Records  # Of the flows that reached their fifth packet in this batch.
+    completing: Integers  # For each head, the place of that packet in the batch.
+    numbers: Integers  # For each packet, its flow's place among all heads so far; -1 before the fifth.
+
+
+class FlowTracker:
+    """When full, it forgets the flow that has been silent longest. Memory is touched only as flows need it."""
+
+    def __init__(self, capacity: int = 2**17, packets: int = HEAD_PACKETS) -> None:
+        if capacity < 1 or not 1 <= packets <= HEAD_PACKETS:
+            raise ValueError(f"a tracker needs room for a flow, and a head has 1 to {HEAD_PACKETS} packets")
+        self._packets = packets
+        self._slots = np.zeros(capacity + 1, _SLOT)
+        self._buckets = np.zeros(1 << capacity.bit_length(), np.int32)
+        self._counts = np.zeros(3, np.int64)
+        self._salt = secrets.randbits(63)  # So that no sender can aim its flows at one bucket.
+
+    @property
+    def dropped(self) -> int:
+        """How many flows were forgotten for want of room before they had ended."""
+        return int(self._counts[_DROPPED])
+
+    def feed(self, packets: Records) -> Tracked:
+        heads = np.empty(len(packets), HEAD)
+        completing, numbers = np.empty((2, len(packets)), np.int64)
+        table = self._slots, self._buckets, self._counts, self._salt
+        count = _feed(*table, self._packets, np.ascontiguousarray(packets), heads, completing, numbers)
+        return Tracked(heads[:count].copy(), completing[:count], numbers)
+
+
+@njit(cache=True)
+def mix(state: int, word: int) -> int:
+    """One step of a hash."""
+    state = (state ^ word) * 0x2545F4914F6CDD1D
+    return state ^ (state >> 32 & 0xFFFFFFFF)
+
+
+@njit(cache=True)
+def _bucket(key: tuple[int, ...], salt: int, buckets: int) -> int:
+    for word in key:
+        salt = mix(salt, word)
+    return mix(salt, 0) & (buckets - 1)
+
+
+@njit(cache=True)
+def _key_of(record: np.void) -> tuple[int, ...]:
+    key = record["key"]
+    return key[0], key[1], key[2], key[3], key[4]
+
+
+@njit(cache=True)
+def _reversed(key: tuple[int, ...]) -> tuple[int, ...]:
+    return key[2], key[3], key[0], key[1], key[4] >> 32 << 32 | (key[4] & 0xFFFF) << 16 | key[4] >> 16 & 0xFFFF
+
+
+@njit(cache=True, inline="always")
+def _find(slots: Records, buckets: NDArray[np.int32], salt: int, key: tuple[int, ...]) -> int:
+    index = int(buckets[_bucket(key, salt, len(buckets))])
+    while index and _key_of(slots[index]) != key:
+        index = slots[index]["chained"]
+    return index
+
+
+@njit(cache=True)
+def _claim(slots: Records, buckets: NDArray[np.int32], counts: Integers, salt: int, packet: np.void) -> int:
+    """A slot for a new key: the oldest if its flow is long over or all are in use, and else a fresh one."""
+    index = int(slots[0]["newer"])
+    silence = packet["time"] - slots[index]["last"]
+    if index and (silence > _REMEMBERED or counts[_USED] == len(slots) - 1):
+        counts[_DROPPED] += silence <= IDLE
+        bucket = _bucket(_key_of(slots[index]), salt, len(buckets))
+        if buckets[bucket] == index:
+            buckets[bucket] = slots[index]["chained"]
+        else:
+            before = buckets[bucket]
+            while slots[before]["chained"] != index:
+                before = slots[before]["chained"]
+            slots[before]["chained"] = slots[index]["chained"]
+    else:
+        counts[_USED] += 1
+        index = counts[_USED]
+        slots[index]["older"] = slots[index]["newer"] = index
+    slot, bucket = slots[index], _bucket(_key_of(packet), salt, len(buckets))
+    for word in range(5):
+        slot["key"][word] = packet["key"][word]
+    slot["seen"], slot["chained"], buckets[bucket] = 0, buckets[bucket], index
+    return index
+
+
+@njit(cache=True, inline="always")
+def _make_newest(slots: Records, index: int) -> None:
+    slot = slots[index]
+    slots[slot["older"]]["newer"], slots[slot["newer"]]["older"] = slot["newer"], slot["older"]
+    slot["older"], slot["newer"] = slots[0]["older"], 0
+    slots[slot["older"]]["newer"] = slots[0]["older"] = index
+
+
+@njit(cache=True)
+def _fill(head: np.void, slot: np.void, reverse: np.void, nothing: np.void) -> None:
+    """Of the reverse direction only the head counts, because the agent sees no more of it."""
+    for word in range(5):
+        head["key"][word] = slot["key"][word]
+    head["start"] = slot["start"]
+    head["history"][:] = 0
+    known = reverse["seen"]
+    if known and abs(slot["last"] - reverse["start"] - 1000 * reverse["samples"][known - 1]["at"]) > _REMEMBERED:
+        known = 0
+    for place in range(HEAD_PACKETS):
+        head["forward"][place] = slot["samples"][place] if place < slot["seen"] else nothing
+        head["reverse"][place] = reverse["samples"][place] if place < known else nothing
+        if place < known:
+            head["reverse"][place]["at"] += (reverse["start"] - slot["start"]) // 1000
+
+
+@njit(cache=True)
+def _feed(
+    slots: Records,
+    buckets: NDArray[np.int32],
+    counts: Integers,
+    salt: int,
+    head_packets: int,
+    packets: Records,
+    heads: Records,
+    completing: Integers,
+    numbers: Integers,
+) -> int:
+    count = 0
+    for place in range(len(packets)):
+        packet = packets[place]
+        key, time = _key_of(packet), packet["time"]
+        index = _find(slots, buckets, salt, key) or _claim(slots, buckets, counts, salt, packet)
+        _make_newest(slots, index)
+        slot = slots[index]
+        if not slot["seen"] or time - slot["last"] > IDLE:
+            slot["start"], slot["last"], slot["seen"], slot["number"] = time, time, 0, -1
+        slot["last"] = max(time, slot["last"])  # A step back in time is a gap of 0.
+        if slot["seen"] < head_packets:
+            sample = slot["samples"][slot["seen"]]
+            sample["at"] = (slot["last"] - slot["start"]) // 1000
+            sample["size"], sample["payload"], sample["ttl"] = packet["size"], packet["payload"], packet["ttl"]
+            sample["seq"], sample["ack"] = packet["seq"], packet["ack"]
+            sample["window"], sample["flags"] = packet["window"], packet["flags"]
+            slot["seen"] += 1
+            if slot["seen"] == head_packets:
+                _fill(heads[count], slot, slots[_find(slots, buckets, salt, _reversed(key))], slots[0]["samples"][0])
+                completing[count], slot["number"] = place, counts[_NUMBERED]
+                counts[_NUMBERED] += 1
+                count += 1
+        numbers[place] = slot["number"]
+    return count
