@@ -72,8 +72,9 @@ class Datapath:
                     self._output(port, packet, outcome)
                 case Spread() if chosen := choose_port(action, packet, self._is_live):
                     self._output(chosen, packet, outcome)
-                case ToGroup(group) if bucket := self._live_bucket(group):
-                    self._apply(bucket.actions, dict(packet), outcome)
+                case ToGroup(group):
+                    for bucket in self._buckets_run(group):
+                        self._apply(bucket.actions, dict(packet), outcome)
                 case Resubmit(table):
                     self._look_up(table, packet, outcome)
                 case SetField(name, value):
@@ -85,6 +86,11 @@ class Datapath:
                     packet.pop("vlan_pcp", None)
                 case ClearInPort():
                     packet["in_port"] = 0
+
+    def _buckets_run(self, group: int) -> Iterable[Bucket]:
+        if group in self._groups and self._groups[group].type == "all":
+            return self._groups[group].buckets
+        return filter(None, [self._live_bucket(group)])
 
     def _live_bucket(self, group: int, depth: int = 0) -> Bucket | None:
         for bucket in self._groups[group].buckets if group in self._groups and depth < _MAX_LOOKUPS else ():

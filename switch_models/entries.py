@@ -110,7 +110,7 @@ class Bucket(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """A failover group runs its first bucket that is live."""
+    """A failover group runs its first bucket that is live. One of type `all` runs each, on a copy of the packet."""
 
     id: int
     buckets: tuple[Bucket, ...]

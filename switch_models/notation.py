@@ -6,7 +6,7 @@ from switch_models.pipeline import ANY_TAG, PROBE_ETH_TYPE, TAG_PRESENT, Lane, T
 _TABLE_NAMES = {int(table): table.name.lower() for table in Table}
 _VALUE_NAMES: dict[str, dict[Value, str]] = {
     "eth_type": {0x0800: "ipv4", 0x0806: "arp", 0x86DD: "ipv6", 0x88CC: "lldp", PROBE_ETH_TYPE: "probe"},
-    "ip_proto": {1: "icmp", 6: "tcp", 17: "udp", 58: "icmpv6"},
+    "ip_proto": {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 58: "icmpv6"},
     "vlan_pcp": {int(lane): lane.name.lower() for lane in Lane},
     "vlan_vid": {ANY_TAG: "any", 0: "none"},
 }

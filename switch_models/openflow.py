@@ -37,6 +37,7 @@ _WHOLE_IN_PORT = nicira_ext.ofs_nbits(0, 15)
 _GROUP_TYPES = ("all", "select", "indirect", "failover")  # In the order of their numbers.
 _METER_UNITS = {"kbit": ofp.OFPMF_KBPS, "packets": ofp.OFPMF_PKTPS}
 _FLOW_MOD = struct.Struct(ofp.OFP_HEADER_PACK_STR + ofp.OFP_FLOW_MOD_PACK_STR0[1:])
+_GROUP_MOD = struct.Struct(ofp.OFP_HEADER_PACK_STR + ofp.OFP_GROUP_MOD_PACK_STR[1:])
 
 
 def serialize(message: Any, xid: int) -> bytes:
@@ -52,11 +53,9 @@ def encode_change(change: Change, xid: int) -> bytes:
     # Groups and meters number their commands alike.
     command = ofp.OFPGC_DELETE if not change.new else ofp.OFPGC_MODIFY if change.old else ofp.OFPGC_ADD
     if isinstance(entry, Group):
-        buckets = [
-            parser.OFPBucket(0, port, group, [_encode_action(action) for action in actions])
-            for actions, port, group in (entry.buckets if change.new else ())
-        ]
-        return serialize(parser.OFPGroupMod(PROTOCOL, command, _GROUP_TYPES.index(entry.type), entry.id, buckets), xid)
+        body = b"".join(map(_encode_bucket, entry.buckets if change.new else ()))
+        header = (ofp.OFP_VERSION, ofp.OFPT_GROUP_MOD, _GROUP_MOD.size + len(body), xid)
+        return _GROUP_MOD.pack(*header, command, _GROUP_TYPES.index(entry.type), entry.id) + body
     assert entry is not None
     flags = _METER_UNITS[entry.unit] | ofp.OFPMF_BURST | ofp.OFPMF_STATS if change.new else 0
     bands = [parser.OFPMeterBandDrop(entry.per_second, entry.burst)] if change.new else []
@@ -112,6 +111,12 @@ def _encode_instructions(actions: tuple[Action, ...], goto: int | None, meter: i
     if goto is not None:
         instructions.append(parser.OFPInstructionGotoTable(goto))
     return _encode_parts(instructions)
+
+
+@lru_cache(maxsize=2**15)
+def _encode_bucket(bucket: Bucket) -> bytes:
+    actions = [_encode_action(action) for action in bucket.actions]
+    return _encode_parts([parser.OFPBucket(0, bucket.watch_port, bucket.watch_group, actions)])
 
 
 @lru_cache(maxsize=2**12)

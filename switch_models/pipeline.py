@@ -11,12 +11,17 @@ class Table(IntEnum):
     SOURCE = 10  # Is the sender known here? If not, forward the packet and report a copy.
     SLICE = 20  # Does the packet belong to a slice?
     DESTINATION = 30  # Which switch has the destination host? If unknown, flood.
+    STREAM = 35  # Multicast from hosts: is it a membership report, a link-local group, or a stream with a tree?
     TAG = 40  # Packets from links: go to the table for the tag's lane.
     ROUTE = 50  # Shortest paths to each switch.
     DETOUR = 51  # The way around a link that is down.
     FLOOD = 52  # Along the spanning tree, and to every host port.
     SLICE_PATH = 53  # Each slice's embedded path.
+    TREE = 54  # Each multicast tree's branches.
     DELIVER = 60  # At the last switch: the destination host's port.
+    MEMBERS = 65  # Which host ports want this group from this source?
+    SNOOP = 66  # IGMP and MLD, rate-limited, to the controller.
+    NEW_STREAM = 67  # A rate-limited copy of a stream that has no tree yet.
     REPORT = 70  # A rate-limited copy to the controller.
 
 
@@ -53,13 +58,27 @@ PIPELINE = {
         Table.DESTINATION,
         Table.SLICE_PATH,
     ),
-    Table.DESTINATION: _layout(Stage.STEERING, "eth_dst", Table.ROUTE, Table.FLOOD),
-    Table.TAG: _layout(Stage.PORTS, "vlan_vid vlan_pcp", Table.ROUTE, Table.DETOUR, Table.FLOOD, Table.SLICE_PATH),
+    Table.DESTINATION: _layout(Stage.STEERING, "eth_dst", Table.STREAM, Table.ROUTE, Table.FLOOD),
+    Table.STREAM: _layout(
+        Stage.STEERING,
+        "in_port vlan_vid eth_type ipv4_src ipv4_dst ipv6_src ipv6_dst ip_proto icmpv6_type",
+        Table.FLOOD,
+        Table.TREE,
+        Table.SNOOP,
+        Table.NEW_STREAM,
+    ),
+    Table.TAG: _layout(
+        Stage.PORTS, "vlan_vid vlan_pcp", Table.ROUTE, Table.DETOUR, Table.FLOOD, Table.SLICE_PATH, Table.TREE
+    ),
     Table.ROUTE: _layout(Stage.ROUTES, "vlan_vid", Table.DELIVER),
     Table.DETOUR: _layout(Stage.PATHS, "vlan_vid vlan_pcp", Table.DELIVER),
-    Table.FLOOD: _layout(Stage.PATHS, "vlan_vid"),
+    Table.FLOOD: _layout(Stage.PATHS, "vlan_vid", Table.MEMBERS),
     Table.SLICE_PATH: _layout(Stage.PATHS, "vlan_vid eth_dst"),
-    Table.DELIVER: _layout(Stage.PATHS, "eth_dst"),
+    Table.TREE: _layout(Stage.PATHS, "vlan_vid eth_type ipv4_dst ipv6_dst", Table.MEMBERS),
+    Table.DELIVER: _layout(Stage.PATHS, "eth_dst", Table.MEMBERS),
+    Table.MEMBERS: _layout(Stage.PATHS, "eth_type ipv4_src ipv4_dst ipv6_src ipv6_dst"),
+    Table.SNOOP: _layout(Stage.PORTS, "in_port"),
+    Table.NEW_STREAM: _layout(Stage.PORTS, "in_port"),
     Table.REPORT: _layout(Stage.PORTS, "in_port"),
 }
 
@@ -71,6 +90,7 @@ class Lane(IntEnum):
     DETOUR = 1  # Turned back by a dead link.
     REJOIN = 2  # Past the dead link. Never turned back again, so it cannot loop.
     FLOOD = 3
+    MULTICAST = 4  # The label tells apart the trees of one group.
     SLICE = 5  # The label is one leg of a slice, here and in the next.
     URGENT = 6
 
@@ -94,8 +114,10 @@ def push_tag(lane: Lane, label: int) -> tuple[Action, ...]:
 
 
 # Groups and meters have no cookie, so Flowhelm's are those with ids in these ranges.
-GROUP_IDS = range(100_000, 300_000)
-METER_IDS = range(20_000, 60_000)
+GROUP_IDS = range(100_000, 400_000)
+METER_IDS = range(20_000, 61_000)
+TREE_GROUP_IDS = range(300_000, 400_000)
+MULTICAST_METER_IDS = range(60_000, 61_000)
 
 
 class GroupBlock(IntEnum):
@@ -122,6 +144,9 @@ class Kind(IntEnum):
     ROUTE = 0x02
     HOST = 0x03
     SLICE = 0x10
+    MULTICAST = 0x20
+    GROUP = 0x21
+    TREE = 0x22
 
 
 COOKIE_MARK = 0xF1 << 56

@@ -43,7 +43,7 @@ def show_flows(
 @trace.command("trace")
 def show_trace(
     src: Host,
-    dst: Host,
+    dst: Annotated[str, typer.Argument(help="Another host, or a multicast group.")],
     proto: Annotated[str | None, typer.Option(help="icmp, tcp or udp. Default: icmp, or tcp with a port.")] = None,
     sport: Annotated[int | None, typer.Option(help="Source port, 40000 by default. It sways the path.")] = None,
     dport: Annotated[int | None, typer.Option(help="Destination port, 5201 by default.")] = None,

@@ -49,6 +49,7 @@ class Fabric:
 
         # Other apps hook in here.
         self.on_network_change: list[Callable[[], None]] = []
+        self.on_catch_up: list[Callable[[], None]] = []  # Before each round: declare here what events have changed.
         self.on_tick: list[Callable[[], None]] = []
         self.on_packet_in: dict[int, Callable[[PortId, bytes], None]] = {  # By the table that sent it.
             Table.REPORT: lambda port_id, frame: self.hosts.learn_from(port_id, frame, clock())
@@ -158,6 +159,8 @@ class Fabric:
         if network_changed:
             for callback in self.on_network_change:
                 callback()
+        for callback in self.on_catch_up:
+            callback()
 
     def owner_name(self, owner: Owner | None) -> str:
         if owner is None:

@@ -125,6 +125,12 @@ class Hosts:
         self.changed.add(host.mac)
 
 
+def group_mac(group: Address) -> str:
+    """Where frames for a multicast group are sent (RFC 1112 and RFC 2464)."""
+    prefix, bits = (0x01005E000000, 23) if group.version == 4 else (0x333300000000, 32)
+    return (prefix | int(group) % 2**bits).to_bytes(6).hex(":")
+
+
 def _claimed_address(frame: bytes) -> Address | None:
     """The sender's own address in ARP and neighbour discovery. Other packets may be routed for others."""
     rest = frame[12:]

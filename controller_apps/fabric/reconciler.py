@@ -68,6 +68,7 @@ class Reconciler:
         self._next_audit = 0.0
         self._after_this_round: list[Callable[[], None]] = []
         self._after_next_round: list[Callable[[], None]] = []
+        self.on_audit: list[Callable[[int, list[Counted]], None]] = []  # Each gets a switch's entries and counters.
 
     def declare(
         self, owner: Owner, entries: Iterable[tuple[int, Entry]], waves: Mapping[int, int] | None = None
@@ -237,6 +238,8 @@ class Reconciler:
         if not tables.is_read:
             tables.is_read = True
             self._first_read(dpid)
+        for callback in self.on_audit:
+            callback(dpid, found)
 
 
 def _record(entries: dict[Key, Entry], key: Key, entry: Entry | None) -> None:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from controller_apps.fabric import views
 from controller_apps.fabric.access import Call, locate, read_tables
 from controller_apps.fabric.fabric import Fabric
-from controller_apps.fabric.hosts import Address, Host
+from controller_apps.fabric.hosts import Address, Host, group_mac
 from controller_apps.fabric.journey import Journey, follow
 from flowhelm.core.errors import InputError
 from switch_models.datapath import Packet
@@ -37,8 +37,11 @@ def build_router(fabric: Fabric, call: Call) -> APIRouter:
     def trace(
         src: str, dst: str, proto: Protocol = "icmp", sport: TransportPort = 40000, dport: TransportPort = 5201
     ) -> views.TraceView:
-        """The way that a packet takes, by the rules that the switches hold now. No packet is sent."""
-        source, destination = locate(fabric, call, src, dst)
+        """The way that a packet takes, to a host or a group, by the rules that the switches hold now. None is sent."""
+        target = fabric.hosts.identify(dst)
+        group = target if not isinstance(target, str) and target.is_multicast else None
+        source, *others = locate(fabric, call, src, *([] if group else [dst]))
+        destination = Host(group_mac(group), source.port, [group]) if group else others[0]
         addresses = call(lambda: _addresses(fabric, {src: source, dst: destination}))
         packet = _packet(source, destination, addresses, proto, sport, dport)
         tables: dict[int, list[Counted]] = {}
@@ -56,7 +59,7 @@ def build_router(fabric: Fabric, call: Call) -> APIRouter:
             tables |= read_tables(fabric, call, unread)
         ports = ("", "") if proto == "icmp" else (f" port {sport}", f" port {dport}")
         summary = f"{proto} from {addresses[0]}{ports[0]} to {addresses[1]}{ports[1]}"
-        return call(lambda: views.trace_view(fabric, walk(), summary, destination, tables))
+        return call(lambda: views.trace_view(fabric, walk(), summary, None if group else destination, tables))
 
     return router
 

@@ -139,8 +139,9 @@ def tables_view(fabric: Fabric, dpid: int, found: list[Counted] | None) -> Table
 
 
 def trace_view(
-    fabric: Fabric, journey: Journey, packet: str, destination: Host, tables: dict[int, list[Counted]]
+    fabric: Fabric, journey: Journey, packet: str, destination: Host | None, tables: dict[int, list[Counted]]
 ) -> TraceView:
+    """A packet for a multicast group has no one destination."""
     network = fabric.network
     hops = []
     for arrival, rules, out_ports in journey.visits:
@@ -154,9 +155,11 @@ def trace_view(
                 out_ports=out_ports,
             )
         )
-    delivered = destination.port in journey.exits or destination.port == journey.visits[0].arrival
+    delivered = destination.port in (*journey.exits, journey.visits[0].arrival) if destination else bool(journey.exits)
     if journey.loops:
         verdict = "loops"
+    elif delivered and not destination:
+        verdict = f"delivered to {', '.join(map(network.port_name, sorted(journey.exits)))}"
     elif delivered:
         verdict = f"delivered to {fabric.hosts.name(destination.mac)} on {network.port_name(destination.port)}"
     elif journey.exits:
