@@ -114,10 +114,10 @@ def push_tag(lane: Lane, label: int) -> tuple[Action, ...]:
 
 
 # Groups and meters have no cookie, so Flowhelm's are those with ids in these ranges.
-GROUP_IDS = range(100_000, 400_000)
-METER_IDS = range(20_000, 61_000)
-TREE_GROUP_IDS = range(300_000, 400_000)
-MULTICAST_METER_IDS = range(60_000, 61_000)
+GROUP_IDS = range(100_000, 300_000)
+METER_IDS = range(20_000, 60_000)
+TREE_GROUP_IDS = range(170_000, 200_000)  # Above the highest port number in that block.
+MULTICAST_METER_IDS = range(55_000, 56_000)  # Above the slices', which go by label.
 
 
 class GroupBlock(IntEnum):
