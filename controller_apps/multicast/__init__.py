@@ -1,0 +1,1 @@
+"""Multicast: group membership becomes near-optimal trees on the switches."""

@@ -1,0 +1,1 @@
+"""Steiner trees: the problem, its files, and the solvers that need no model."""

@@ -1,0 +1,155 @@
+"""What a solver is asked, what it answers, and the check of its answer. Nothing here is compiled."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flowhelm.core.errors import InputError, RefusedError
+
+MAX_NODES = 5_000_000
+MAX_WEIGHT = 1e100  # Sums stay finite.
+_ROUNDING = 1e-9
+
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Pairs = np.ndarray[tuple[int, int], np.dtype[np.int32]]
+
+
+class BadTreeError(RefusedError):
+    """A solver's answer that is no tree from the source to all terminals."""
+
+
+class Problem(NamedTuple):
+    """An undirected graph, whose nodes and edges are numbered from 0. Edges may be parallel. Make one with `of`."""
+
+    nodes: int
+    ends: Pairs
+    costs: Floats
+    source: int
+    terminals: Ints  # Sorted, each once, and without the source.
+    delays: Floats
+    max_delay: float | None  # From the source to each terminal.
+
+    @classmethod
+    def of(
+        cls,
+        nodes: int,
+        ends: ArrayLike,
+        costs: ArrayLike,
+        source: int,
+        terminals: Iterable[int],
+        delays: ArrayLike | None = None,
+        max_delay: float | None = None,
+    ) -> Self:
+        """Checks all that the compiled code relies on."""
+        if not 0 < nodes <= MAX_NODES:
+            raise InputError(f"a graph has from 1 to {MAX_NODES:,} nodes, not {nodes:,}")
+        pairs = np.asarray(ends, np.int64).reshape(-1, 2)
+        receivers = np.array(sorted(set(terminals) - {source}), np.int64)
+        for named in (pairs, receivers, np.array([source])):
+            if (strays := named[(named < 0) | (named >= nodes)]).size:
+                raise InputError(f"there is no node {strays[0]}: they are numbered from 0 to {nodes - 1}")
+        if max_delay is not None and not max_delay >= 0:
+            raise InputError(f"a delay bound cannot be {max_delay}")
+        return cls(
+            nodes,
+            pairs.astype(np.int32, order="C"),
+            _checked_weights("cost", costs, len(pairs)),
+            int(source),
+            receivers.astype(np.int32),
+            np.zeros(len(pairs)) if delays is None else _checked_weights("delay", delays, len(pairs)),
+            max_delay,
+        )
+
+    @property
+    def delay_limit(self) -> float:
+        """The bound, with room for the rounding in a sum that meets it exactly."""
+        return math.inf if self.max_delay is None else self.max_delay * (1 + _ROUNDING)
+
+    def without(self, terminals: Iterable[int]) -> Self:
+        return self._replace(terminals=self.terminals[~np.isin(self.terminals, list(terminals))])
+
+
+class Answer(NamedTuple):
+    """What a solver may return in place of bare edges, if it knows that no tree is cheaper than `lower_bound`."""
+
+    edges: Ints
+    lower_bound: float
+
+
+Solver = Callable[[Problem, float], Iterable[int] | Answer]  # Gets the seconds that it may take.
+
+
+class Tree(NamedTuple):
+    hops: list[tuple[int, int, int]]  # Parent, edge and child. Each parent is the source or an earlier child.
+    cost: float
+    delay: float  # To the farthest terminal.
+    lower_bound: float = 0.0
+
+    @property
+    def edges(self) -> list[int]:
+        return [edge for _, edge, _ in self.hops]
+
+    @property
+    def is_optimal(self) -> bool:
+        return self.cost <= self.lower_bound
+
+
+def verify(problem: Problem, edges: Iterable[int]) -> Tree:
+    """Raises BadTreeError unless the edges are one tree that joins the source to each terminal within the bound."""
+    tree = orient(problem, edges)
+    if tree.delay > problem.delay_limit:
+        raise BadTreeError(f"the tree's delay is {tree.delay:g}, over the bound of {problem.max_delay:g}")
+    return tree
+
+
+def orient(problem: Problem, edges: Iterable[int]) -> Tree:
+    """Walks the edges from the source, and checks all but the delay bound."""
+    chosen = _checked_edges(problem, edges)
+    around = defaultdict(list)
+    for edge, a, b, delay in zip(
+        chosen.tolist(), *problem.ends[chosen].T.tolist(), problem.delays[chosen].tolist(), strict=True
+    ):
+        around[a].append((edge, b, delay))
+        around[b].append((edge, a, delay))
+    hops, arrival = [(-1, -1, problem.source)], {problem.source: 0.0}
+    for _, came_by, node in hops:
+        for edge, child, delay in around[node]:
+            if edge != came_by:
+                if child in arrival:
+                    raise BadTreeError(f"the tree has a cycle through node {child}")
+                arrival[child] = arrival[node] + delay
+                hops.append((node, edge, child))
+    try:
+        farthest = max(map(arrival.__getitem__, problem.terminals.tolist()), default=0.0)
+    except KeyError as missed:
+        raise BadTreeError(f"the tree does not reach terminal {missed}") from None
+    if len(hops) <= len(chosen):
+        raise BadTreeError("the tree has edges that are not joined to the source")
+    return Tree(hops[1:], math.fsum(problem.costs[chosen].tolist()), farthest)
+
+
+def _checked_edges(problem: Problem, edges: Iterable[int]) -> NDArray[np.intp]:
+    try:
+        chosen = edges if isinstance(edges, np.ndarray) else np.array(list(edges))
+    except (TypeError, ValueError):
+        raise BadTreeError("the answer is not a list of edge numbers") from None
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise BadTreeError("the answer is not a list of edge numbers")
+    if (strays := chosen[(chosen < 0) | (chosen >= len(problem.costs))]).size:
+        raise BadTreeError(f"there is no edge {strays[0]}")
+    return chosen.astype(np.intp)
+
+
+def _checked_weights(what: str, given: ArrayLike, edges: int) -> Floats:
+    weights = np.array(given, np.float64)
+    if weights.shape != (edges,):
+        raise InputError(f"{edges} edges need as many {what}s, not {weights.size}")
+    if (strays := np.flatnonzero(~((weights >= 0) & (weights <= MAX_WEIGHT)))).size:
+        raise InputError(f"edge {strays[0]} has the {what} {weights[strays[0]]:g}: expected 0 to {MAX_WEIGHT:g}")
+    return weights
