@@ -15,44 +15,52 @@ _FRAME = 1518
 
 class _Queue(NamedTuple):
     minor: int
+    priority: int
     seconds: float
+    frames_a_turn: int = 1
 
 
 # In strict order of priority. Meters keep slices within the capacity, and their queues hold their bursts.
-_PROBES = _Queue(0x10, 0.05)
-_URGENT = _Queue(0x11, TCP_BURST_SECONDS + 0.1)
-_SLICES = _Queue(0x12, TCP_BURST_SECONDS + 0.1)
-_BEST_EFFORT = _Queue(0x13, 0.05)
+_PROBES = _Queue(0x10, 0, 0.05)
+_URGENT = _Queue(0x11, 1, TCP_BURST_SECONDS + 0.1)
+_SLICES = _Queue(0x12, 2, TCP_BURST_SECONDS + 0.1)
+# These two take turns, so that a short flow waits behind no elephant's backlog, and neither can starve the other.
+_BEST_EFFORT = _Queue(0x13, 3, 0.05, frames_a_turn=4)
+_BULK = _Queue(0x14, 3, 0.05)
+_QUEUES = _PROBES, _URGENT, _SLICES, _BULK, _BEST_EFFORT
 
 # Classic BPF, as (operation, jump if true, jump if false, operand). It reads the fabric's own tag, which no host
 # can set. The kernel datapath keeps that tag beside the frame and the userspace one in it; u32 sees only one.
-_LOAD_WORD, _LOAD_HALF, _JUMP, _JUMP_IF_EQUAL, _SHIFT_RIGHT, _RETURN = 0x20, 0x28, 0x05, 0x15, 0x74, 0x06
+_LOAD_WORD, _LOAD_HALF, _JUMP, _JUMP_IF_EQUAL, _AND, _RETURN = 0x20, 0x28, 0x05, 0x15, 0x54, 0x06
 _SIDE_TAG, _HAS_SIDE_TAG = 0xFFFFF000 + 44, 0xFFFFF000 + 48
+_LANE, _ODD_LABEL = 1 << 13, 1  # Their lowest bits in a tag.
 _CLASSIFIER = (
     (_LOAD_WORD, 0, 0, _HAS_SIDE_TAG),
     (_JUMP_IF_EQUAL, 2, 0, 0),
     (_LOAD_WORD, 0, 0, _SIDE_TAG),
     (_JUMP, 0, 0, 4),
     (_LOAD_HALF, 0, 0, 12),
-    (_JUMP_IF_EQUAL, 5, 0, PROBE_ETH_TYPE),
-    (_JUMP_IF_EQUAL, 0, 7, 0x8100),
+    (_JUMP_IF_EQUAL, 7, 0, PROBE_ETH_TYPE),
+    (_JUMP_IF_EQUAL, 0, 10, 0x8100),
     (_LOAD_HALF, 0, 0, 14),
-    (_SHIFT_RIGHT, 0, 0, 13),
-    (_JUMP_IF_EQUAL, 2, 0, Lane.URGENT.value),
-    (_JUMP_IF_EQUAL, 2, 3, Lane.SLICE.value),
-    *((_RETURN, 0, 0, 1 << 16 | queue.minor) for queue in (_PROBES, _URGENT, _SLICES, _BEST_EFFORT)),
+    (_AND, 0, 0, 7 * _LANE | _ODD_LABEL),
+    (_JUMP_IF_EQUAL, 6, 0, Lane.ELEPHANT * _LANE | _ODD_LABEL),
+    (_AND, 0, 0, 7 * _LANE),
+    (_JUMP_IF_EQUAL, 2, 0, Lane.URGENT * _LANE),
+    (_JUMP_IF_EQUAL, 2, 4, Lane.SLICE * _LANE),
+    *((_RETURN, 0, 0, 1 << 16 | queue.minor) for queue in _QUEUES),
 )
 
 
 def queue_commands(port: str, ifb: str, rate: int) -> Iterator[str]:
     # Five milliseconds of credit make up for late timers.
     burst = max(rate // 8 // 200, 2 * _FRAME)
-    ceiling = f"ceil {rate}bit cburst {burst} quantum {_FRAME}"
+    ceiling = f"ceil {rate}bit cburst {burst}"
     yield f"qdisc add dev {ifb} root handle 1: htb default {_BEST_EFFORT.minor:x}"
-    yield f"class add dev {ifb} parent 1: classid 1:1 htb rate {rate}bit burst {burst} {ceiling}"
-    for priority, (minor, seconds) in enumerate((_PROBES, _URGENT, _SLICES, _BEST_EFFORT)):
+    yield f"class add dev {ifb} parent 1: classid 1:1 htb rate {rate}bit burst {burst} quantum {_FRAME} {ceiling}"
+    for minor, priority, seconds, frames_a_turn in _QUEUES:
         # With next to no rate of its own, a class has to borrow, and borrowing goes by priority.
-        own = f"prio {priority} rate 1kbit burst {_FRAME}"
+        own = f"prio {priority} rate 1kbit burst {_FRAME} quantum {frames_a_turn * _FRAME}"
         limit = min(max(round(rate / 8 * seconds), 10 * _FRAME), 2**30)
         yield f"class add dev {ifb} parent 1:1 classid 1:{minor:x} htb {own} {ceiling}"
         yield f"qdisc add dev {ifb} parent 1:{minor:x} bfifo limit {limit}"

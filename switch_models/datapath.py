@@ -26,7 +26,8 @@ from switch_models.entries import (
 from switch_models.hashing import choose_port
 from switch_models.pipeline import TAG_PRESENT
 
-# Header fields by their OpenFlow names. The model knows one VLAN tag, and its meters pass everything.
+# Header fields by their OpenFlow names. The model knows one VLAN tag, its meters pass everything, and it makes no
+# truncated copies.
 Packet = dict[str, int | str]
 _MAX_LOOKUPS = 64
 

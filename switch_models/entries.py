@@ -22,6 +22,17 @@ class Output:
 
 
 @dataclass(frozen=True, slots=True)
+class Copy:
+    """Outputs only the first bytes of the packet."""
+
+    port: int
+    length: int
+
+    def __str__(self) -> str:
+        return f"copy:{self.port}({self.length} bytes)"
+
+
+@dataclass(frozen=True, slots=True)
 class Spread:
     """Outputs to one of the live ports, chosen by a hash of the flow and the basis."""
 
@@ -83,7 +94,7 @@ class Foreign:
         return self.text
 
 
-Action = Output | Spread | ToGroup | SetField | Resubmit | PushTag | PopTag | ClearInPort | Foreign
+Action = Output | Copy | Spread | ToGroup | SetField | Resubmit | PushTag | PopTag | ClearInPort | Foreign
 
 
 class Rule(NamedTuple):

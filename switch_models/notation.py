@@ -1,11 +1,18 @@
 """Entries as text: close to what `ovs-ofctl` prints, with names in place of numbers."""
 
 from switch_models.entries import ANY, Action, Entry, Group, Match, Meter, Resubmit, Rule, SetField, Value
-from switch_models.pipeline import ANY_TAG, PROBE_ETH_TYPE, TAG_PRESENT, Lane, Table
+from switch_models.pipeline import AGENT_ETH_TYPE, ANY_TAG, PROBE_ETH_TYPE, TAG_PRESENT, Lane, Table
 
 _TABLE_NAMES = {int(table): table.name.lower() for table in Table}
 _VALUE_NAMES: dict[str, dict[Value, str]] = {
-    "eth_type": {0x0800: "ipv4", 0x0806: "arp", 0x86DD: "ipv6", 0x88CC: "lldp", PROBE_ETH_TYPE: "probe"},
+    "eth_type": {
+        0x0800: "ipv4",
+        0x0806: "arp",
+        0x86DD: "ipv6",
+        0x88CC: "lldp",
+        PROBE_ETH_TYPE: "probe",
+        AGENT_ETH_TYPE: "agent",
+    },
     "ip_proto": {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 58: "icmpv6"},
     "vlan_pcp": {int(lane): lane.name.lower() for lane in Lane},
     "vlan_vid": {ANY_TAG: "any", 0: "none"},

@@ -1,4 +1,4 @@
-"""Entries to and from OpenFlow 1.3, with three Open vSwitch actions: bundle, resubmit and load."""
+"""Entries to and from OpenFlow 1.3, with four Open vSwitch actions: bundle, resubmit, load and output_trunc."""
 
 import struct
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ from switch_models.entries import (
     Bucket,
     Change,
     ClearInPort,
+    Copy,
     Counted,
     Foreign,
     Group,
@@ -138,6 +139,8 @@ def _encode_action(action: Action) -> Any:
     match action:
         case Output(port):
             return parser.OFPActionOutput(port, ofp.OFPCML_NO_BUFFER)
+        case Copy(port, length):
+            return parser.NXActionOutputTrunc(port, length)
         case Spread(basis, ports):
             hashing = (nicira_ext.NX_BD_ALG_HRW, _HASH_SYMMETRIC_L3L4_UDP, basis)
             return parser.NXActionBundle(*hashing, nicira_ext.NXM_OF_IN_PORT, len(ports), 0, 0, ports)
@@ -176,6 +179,8 @@ def _decode_action(action: Any) -> Action:
     match action:
         case parser.OFPActionOutput():
             return Output(action.port)
+        case parser.NXActionOutputTrunc():
+            return Copy(action.port, action.max_len)
         case parser.NXActionBundle(algorithm=nicira_ext.NX_BD_ALG_HRW) if action.fields == _HASH_SYMMETRIC_L3L4_UDP:
             return Spread(action.basis, tuple(action.slaves))
         case parser.OFPActionGroup():

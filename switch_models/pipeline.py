@@ -10,6 +10,9 @@ class Table(IntEnum):
     PORT = 0  # What is behind this port: hosts, a link or a UPF? Also catches probes.
     SOURCE = 10  # Is the sender known here? If not, forward the packet and report a copy.
     SLICE = 20  # Does the packet belong to a slice?
+    AGENT = 24  # The switch agent's entries, which only count. A packet that has none is copied to the agent.
+    STEER = 26  # Is the flow an elephant with a path of its own?
+    AGENT_REPORT = 27  # From the agent to the controller.
     DESTINATION = 30  # Which switch has the destination host? If unknown, flood.
     STREAM = 35  # Multicast from hosts: is it a membership report, a link-local group, or a stream with a tree?
     TAG = 40  # Packets from links: go to the table for the tag's lane.
@@ -18,7 +21,9 @@ class Table(IntEnum):
     FLOOD = 52  # Along the spanning tree, and to every host port.
     SLICE_PATH = 53  # Each slice's embedded path.
     TREE = 54  # Each multicast tree's branches.
+    ELEPHANT_PATH = 57  # The paths that elephants are steered onto.
     DELIVER = 60  # At the last switch: the destination host's port.
+    DELIVERED = 61  # Shows the agent what its hosts receive.
     MEMBERS = 65  # Which host ports want this group from this source?
     SNOOP = 66  # IGMP and MLD, rate-limited, to the controller.
     NEW_STREAM = 67  # A rate-limited copy of a stream that has no tree yet.
@@ -45,9 +50,16 @@ def _layout(stage: Stage, fields: str, *successors: Table) -> Layout:
     return Layout(stage, frozenset(fields.split()), frozenset(successors))
 
 
+_FIVE_TUPLE = "eth_type ipv4_src ipv4_dst ipv6_src ipv6_dst ip_proto tcp_src tcp_dst udp_src udp_dst"
+
 PIPELINE = {
     Table.PORT: _layout(
-        Stage.PORTS, "in_port eth_type eth_dst vlan_vid vlan_pcp", Table.SOURCE, Table.TAG, Table.SLICE_PATH
+        Stage.PORTS,
+        "in_port eth_type eth_dst vlan_vid vlan_pcp",
+        Table.SOURCE,
+        Table.TAG,
+        Table.SLICE_PATH,
+        Table.AGENT_REPORT,
     ),
     Table.SOURCE: _layout(
         Stage.STEERING, "in_port eth_src eth_type ip_proto icmpv6_type", Table.SLICE, Table.DESTINATION, Table.REPORT
@@ -55,9 +67,14 @@ PIPELINE = {
     Table.SLICE: _layout(
         Stage.STEERING,
         "in_port eth_src eth_dst eth_type ip_proto tcp_src tcp_dst udp_src udp_dst",
+        Table.AGENT,
+        Table.STEER,
         Table.DESTINATION,
         Table.SLICE_PATH,
     ),
+    Table.AGENT: _layout(Stage.PATHS, _FIVE_TUPLE),
+    Table.STEER: _layout(Stage.PATHS, f"eth_dst {_FIVE_TUPLE}", Table.DESTINATION, Table.ELEPHANT_PATH),
+    Table.AGENT_REPORT: _layout(Stage.PORTS, "in_port"),
     Table.DESTINATION: _layout(Stage.STEERING, "eth_dst", Table.STREAM, Table.ROUTE, Table.FLOOD),
     Table.STREAM: _layout(
         Stage.STEERING,
@@ -68,14 +85,23 @@ PIPELINE = {
         Table.NEW_STREAM,
     ),
     Table.TAG: _layout(
-        Stage.PORTS, "vlan_vid vlan_pcp", Table.ROUTE, Table.DETOUR, Table.FLOOD, Table.SLICE_PATH, Table.TREE
+        Stage.PORTS,
+        "vlan_vid vlan_pcp",
+        Table.ROUTE,
+        Table.DETOUR,
+        Table.FLOOD,
+        Table.SLICE_PATH,
+        Table.TREE,
+        Table.ELEPHANT_PATH,
     ),
     Table.ROUTE: _layout(Stage.ROUTES, "vlan_vid", Table.DELIVER),
     Table.DETOUR: _layout(Stage.PATHS, "vlan_vid vlan_pcp", Table.DELIVER),
     Table.FLOOD: _layout(Stage.PATHS, "vlan_vid", Table.MEMBERS),
     Table.SLICE_PATH: _layout(Stage.PATHS, "vlan_vid eth_dst"),
     Table.TREE: _layout(Stage.PATHS, "vlan_vid eth_type ipv4_dst ipv6_dst", Table.MEMBERS),
-    Table.DELIVER: _layout(Stage.PATHS, "eth_dst", Table.MEMBERS),
+    Table.ELEPHANT_PATH: _layout(Stage.ROUTES, "vlan_vid", Table.DELIVER),
+    Table.DELIVER: _layout(Stage.PATHS, "eth_dst", Table.DELIVERED, Table.MEMBERS),
+    Table.DELIVERED: _layout(Stage.PATHS, "", Table.AGENT),
     Table.MEMBERS: _layout(Stage.PATHS, "eth_type ipv4_src ipv4_dst ipv6_src ipv6_dst"),
     Table.SNOOP: _layout(Stage.PORTS, "in_port"),
     Table.NEW_STREAM: _layout(Stage.PORTS, "in_port"),
@@ -93,12 +119,15 @@ class Lane(IntEnum):
     MULTICAST = 4  # The label tells apart the trees of one group.
     SLICE = 5  # The label is one leg of a slice, here and in the next.
     URGENT = 6
+    ELEPHANT = 7  # The label is a path. An odd one has the bulk queue.
 
 
 MAX_LABEL = 4094
 TAG_PRESENT = 0x1000
 ANY_TAG = (TAG_PRESENT, TAG_PRESENT)
 PROBE_ETH_TYPE = 0x88B5  # IEEE 802's first local experimental type.
+AGENT_ETH_TYPE = 0x88B6  # The second.
+AGENT_PORT_SUFFIX = "-agent"
 
 
 def vid(label: int) -> int:
@@ -147,10 +176,14 @@ class Kind(IntEnum):
     MULTICAST = 0x20
     GROUP = 0x21
     TREE = 0x22
+    AGENT = 0x30
+    ELEPHANT = 0x31
+    ELEPHANT_PATH = 0x32
 
 
 COOKIE_MARK = 0xF1 << 56
 COOKIE_MARK_MASK = 0xFF << 56
+AGENT_COOKIE_MARK = 0xF2 << 56  # On the agent's own entries, which the reconciler neither reads nor changes.
 
 
 class Owner(NamedTuple):
@@ -161,7 +194,8 @@ class Owner(NamedTuple):
 
     @classmethod
     def of(cls, cookie: int) -> "Owner | None":
-        return cls(cookie >> 48 & 0xFF, cookie & (2**48 - 1)) if cookie & COOKIE_MARK_MASK == COOKIE_MARK else None
+        is_marked = cookie & COOKIE_MARK_MASK in (COOKIE_MARK, AGENT_COOKIE_MARK)
+        return cls(cookie >> 48 & 0xFF, cookie & (2**48 - 1)) if is_marked else None
 
     def rule(
         self,
@@ -186,7 +220,7 @@ def is_ours(entry: Entry) -> bool:
             return entry.id in GROUP_IDS
         case Meter():
             return entry.id in METER_IDS
-    return Owner.of(entry.cookie) is not None
+    return entry.cookie & COOKIE_MARK_MASK == COOKIE_MARK
 
 
 def stage_of(entry: Entry) -> Stage:

@@ -26,6 +26,9 @@ class Channel(Protocol):
     def read(self, done: Callable[[list[Counted]], None], foreign_rules: bool = False) -> None:
         """Reads Flowhelm's rules, or everyone's, and all groups and meters."""
 
+    def count(self, table: int, done: Callable[[Mapping[int, int]], None]) -> None:
+        """Reads the bytes that Flowhelm's rules in one table have matched, by cookie."""
+
     def poll(self, done: Callable[[Mapping[int, PortCounters]], None]) -> None: ...
 
     def describe(self, done: Callable[[str], None]) -> None:

@@ -56,6 +56,12 @@ class Connection:
         self._ask(parser.OFPMeterConfigStatsRequest(PROTOCOL), found.extend)
         self._ask(parser.OFPBarrierRequest(PROTOCOL), lambda _: done([decode_entry(item) for item in found]))
 
+    def count(self, table: int, done: Callable[[Mapping[int, int]], None]) -> None:
+        self._ask(
+            parser.OFPFlowStatsRequest(PROTOCOL, table_id=table, cookie=COOKIE_MARK, cookie_mask=COOKIE_MARK_MASK),
+            lambda rules: done({rule.cookie: rule.byte_count for rule in rules}),
+        )
+
     def poll(self, done: Callable[[Mapping[int, PortCounters]], None]) -> None:
         self._ask(
             parser.OFPPortStatsRequest(PROTOCOL),

@@ -55,7 +55,7 @@ class Discovery:
         """Probes the ports of the switches that are ready, and returns those to poll for a verdict."""
         to_poll = set()
         for port_id, port in self._network.ports():
-            if not port.up or port_id.dpid not in ready:
+            if not port.up or port.role is Role.AGENT or port_id.dpid not in ready:
                 continue
             watch = self._watches[port_id]
             is_probing = port.role is Role.PROBING

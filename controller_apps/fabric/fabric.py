@@ -18,7 +18,7 @@ from flowhelm.core.errors import SetupError
 from flowhelm.core.store import Records, Store
 from switch_models.entries import Rule
 from switch_models.notation import format_entry
-from switch_models.pipeline import Kind, Owner, Table
+from switch_models.pipeline import AGENT_PORT_SUFFIX, Kind, Owner, Table
 from switch_models.queues import UPF_PORT_SUFFIX, parse_queues
 from topologies.model import Topology
 
@@ -95,7 +95,8 @@ class Fabric:
     def port_changed(self, dpid: int, status: PortStatus) -> None:
         stated = self.topology and self.topology.switch(dpid).upf
         is_upf = stated in (status.name, str(status.number)) or status.name.endswith(UPF_PORT_SUFFIX)
-        if self.network.update_port(dpid, status, is_upf):
+        role = Role.UPF if is_upf else Role.AGENT if status.name.endswith(AGENT_PORT_SUFFIX) else None
+        if self.network.update_port(dpid, status, role):
             self._discovery.forget(PortId(dpid, status.number))
             if is_upf:  # Queues tend to come with it, and the switch does not announce those.
                 self.channels[dpid].describe(partial(self._described, dpid))

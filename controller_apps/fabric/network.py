@@ -39,6 +39,10 @@ class Role(StrEnum):
     HOST = "host"
     LINK = "link"
     UPF = "upf"
+    AGENT = "agent"
+
+
+_STATED_ROLES = Role.UPF, Role.AGENT  # The operator gives these, where discovery finds the others.
 
 
 @dataclass
@@ -126,17 +130,17 @@ class Network:
         self.absent.discard(dpid)
         self.changed = True
 
-    def update_port(self, dpid: int, status: PortStatus, is_upf: bool) -> bool:
+    def update_port(self, dpid: int, status: PortStatus, stated: Role | None) -> bool:
         """True if the port is new, or went up or down."""
         port_id = PortId(dpid, status.number)
         port = self.port(port_id)
         self.changed = True
-        if port is None or port.mac != status.mac or is_upf != (port.role is Role.UPF):
+        if port is None or port.mac != status.mac or stated != (port.role if port.role in _STATED_ROLES else None):
             self.remove_port(port_id)
             port = self.switches[dpid].ports[status.number] = Port(status.name, status.mac, status.up, status.speed)
-            if is_upf:
-                # The operator vouches for it until probes say otherwise, so its arrival degrades no slice.
-                port.role, port.alive = Role.UPF, status.up
+            if stated:
+                # The operator vouches for a UPF host until probes say otherwise, so its arrival degrades no slice.
+                port.role, port.alive = stated, status.up and stated is Role.UPF
             return True
         port.name, port.speed = status.name, status.speed
         if port.up == status.up:

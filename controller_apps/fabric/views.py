@@ -17,7 +17,7 @@ class SwitchView(BaseModel):
     name: str
     dpid: str
     connected: bool
-    ports: dict[int, str] = Field(description="What is behind each port: host, link, upf, probing or down.")
+    ports: dict[int, str] = Field(description="What is behind each port: host, link, upf, agent, probing or down.")
 
 
 class LinkView(BaseModel):
@@ -94,7 +94,7 @@ def network_view(fabric: Fabric) -> NetworkView:
                 dpid=f"{dpid:016x}",
                 connected=dpid in fabric.channels,
                 ports={
-                    n: p.role if p.up and (p.alive or p.role in (Role.HOST, Role.PROBING)) else "down"
+                    n: p.role if p.up and (p.alive or p.role not in (Role.LINK, Role.UPF)) else "down"
                     for n, p in switch.ports.items()
                 },
             )

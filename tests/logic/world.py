@@ -42,6 +42,7 @@ class FakeSwitch:
         self.world, self.dpid = world, dpid
         self.entries, self.ports, self.received = {}, {}, {}
         self.changes = []
+        self.matched_bytes = {}  # By cookie.
         self.inbox = deque()
         self.refuses = lambda entry: None
         self.connected = self.stalled = False
@@ -77,6 +78,13 @@ class FakeSwitch:
             return foreign_rules or not isinstance(entry, Rule) or is_ours(entry)
 
         self.inbox.append(lambda: done([Counted(entry) for entry in self.entries.values() if is_asked(entry)]))
+
+    def count(self, table, done):
+        def work():
+            rules = [entry for entry in self.entries.values() if isinstance(entry, Rule) and entry.table == table]
+            done({rule.cookie: self.matched_bytes.get(rule.cookie, 0) for rule in rules})
+
+        self.inbox.append(work)
 
     def poll(self, done):
         self.inbox.append(lambda: done({n: PortCounters(self.received.get(n, 0), 0) for n in self.ports}))
