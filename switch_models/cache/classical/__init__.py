@@ -1,0 +1,1 @@
+"""The policies that learn nothing offline."""

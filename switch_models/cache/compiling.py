@@ -1,0 +1,80 @@
+"""Lets a policy be a plain NamedTuple of arrays with methods, and still run in one compiled, cached loop.
+
+numba caches neither jitclasses nor functions that are passed as arguments, but it does cache by a tuple's type.
+"""
+
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload_method, register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# No kernel allocates. Without reference counts, a tuple of many arrays costs nothing to pass.
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+}
+_INLINED = {**_OPTIONS, "forceinline": True}
+_OVERLOADED: dict[str, Any] = {"strict": False, "jit_options": _INLINED}
+
+
+def inlined(function: F) -> F:
+    """For a function that kernels call."""
+    return register_jitable(**_INLINED)(function)
+
+
+def kernel(function: F) -> F:
+    """For a function that Python calls."""
+    return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+
+
+@cache
+def kernel_for(function: F, policy: type) -> F:
+    """A copy with a cache file of its own. numba watches one source file, so the name covers the others."""
+    sources = _sources(function.__module__, set()) | _sources(policy.__module__, set())
+    digest = zlib.crc32(b"".join(Path(str(sys.modules[name].__file__)).read_bytes() for name in sorted(sources)))
+    copy = FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ = f"{function.__name__}_{policy.__name__}_{digest:x}"
+    return kernel(cast(F, copy))
+
+
+def _sources(module: str, found: set[str]) -> set[str]:
+    """It, and the modules of this package from which it has imported a class or function."""
+    found.add(module)
+    for value in vars(sys.modules[module]).values():
+        home = getattr(value, "__module__", "")
+        if home.startswith(str(__package__)) and home not in found:
+            _sources(home, found)
+    return found
+
+
+def _add_methods() -> None:
+    """Lets a kernel call the methods of `Policy` on any tuple that has them."""
+
+    def of_slot(name: str) -> Callable[..., Any]:
+        return lambda self, slot, request: getattr(self.instance_class, name, None)
+
+    def of_request(name: str) -> Callable[..., Any]:
+        return lambda self, request: getattr(self.instance_class, name, None)
+
+    methods = {"hit": of_slot, "admit": of_slot, "remove": of_slot, "miss": of_request, "evict": of_request}
+    for name, finder in methods.items():
+        overload_method(numba.types.BaseNamedTuple, name, **_OVERLOADED)(finder(name))
+
+
+_add_methods()
+
+
+def new_records(count: int, **fields: Any) -> Any:
+    """Zeroed records, whose fields a kernel reads as attributes."""
+    return np.zeros(count, np.dtype(list(fields.items()), align=True))

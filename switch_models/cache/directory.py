@@ -1,0 +1,71 @@
+"""A hash table from keys to a fixed number of places."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from switch_models.cache.compiling import inlined, new_records
+
+NOWHERE = -1
+
+
+class Directory(NamedTuple):
+    buckets: NDArray[np.int32]  # The first place of each chain.
+    places: Any
+
+
+def new_directory(places: int) -> Directory:
+    buckets = np.full(4 << places.bit_length(), NOWHERE, np.int32)
+    return Directory(buckets, new_records(places, key="i8", next="i4"))
+
+
+@inlined
+def scramble(number: int) -> int:
+    """32 bits that look random, even for numbers in a row."""
+    mixed = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
+    return np.int64((mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(32))  # type: ignore[return-value]
+
+
+@inlined
+def draw(dice: NDArray[np.int64], sides: int) -> int:
+    """A random number below `sides`. The dice are one counter, which starts at a seed."""
+    dice[0] += 1
+    return scramble(dice[0]) * sides >> 32
+
+
+def new_dice(seed: int) -> NDArray[np.int64]:
+    return np.array([seed << 32])
+
+
+@inlined
+def _bucket(directory: Directory, key: int) -> int:
+    return scramble(key) & len(directory.buckets) - 1
+
+
+@inlined
+def find(directory: Directory, key: int) -> int:
+    place: int = np.int64(directory.buckets[_bucket(directory, key)])  # type: ignore[assignment]
+    while place != NOWHERE and directory.places[place].key != key:
+        place = directory.places[place].next
+    return place
+
+
+@inlined
+def put(directory: Directory, place: int, key: int) -> None:
+    bucket = _bucket(directory, key)
+    directory.places[place].key = key
+    directory.places[place].next = directory.buckets[bucket]
+    directory.buckets[bucket] = place
+
+
+@inlined
+def clear(directory: Directory, place: int) -> None:
+    bucket = _bucket(directory, directory.places[place].key)
+    before = directory.buckets[bucket]
+    if before == place:
+        directory.buckets[bucket] = directory.places[place].next
+        return
+    while directory.places[before].next != place:
+        before = directory.places[before].next
+    directory.places[before].next = directory.places[place].next

@@ -1,0 +1,71 @@
+"""Numbered queues over numbered items. An item is in one queue at most, and leaves it in constant time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from switch_models.cache.compiling import inlined, new_records
+
+
+class Queues(NamedTuple):
+    links: Any  # One for each item, and then a head for each queue, which closes it into a ring.
+    heads: int  # Where those start.
+
+
+def new_queues(items: int, queues: int) -> Queues:
+    links = new_records(items + queues, older="u4", newer="u4", queue="i4", length="i4")
+    links["older"][items:] = links["newer"][items:] = np.arange(items, items + queues)
+    return Queues(links, items)
+
+
+@inlined
+def length(queues: Queues, queue: int) -> int:
+    return np.int64(queues.links[queues.heads + queue].length)  # type: ignore[return-value]
+
+
+@inlined
+def oldest(queues: Queues, queue: int) -> int:
+    return np.int64(queues.links[queues.heads + queue].newer)  # type: ignore[return-value]
+
+
+@inlined
+def newest(queues: Queues, queue: int) -> int:
+    return np.int64(queues.links[queues.heads + queue].older)  # type: ignore[return-value]
+
+
+@inlined
+def queue_of(queues: Queues, item: int) -> int:
+    return np.int64(queues.links[item].queue)  # type: ignore[return-value]
+
+
+@inlined
+def _link_after(queues: Queues, queue: int, item: int, older: int) -> None:
+    link = queues.links[item]
+    link.older, link.newer, link.queue = older, queues.links[older].newer, queue
+    queues.links[link.newer].older = queues.links[older].newer = item
+    queues.links[queues.heads + queue].length += 1
+
+
+@inlined
+def push(queues: Queues, queue: int, item: int) -> None:
+    _link_after(queues, queue, item, newest(queues, queue))
+
+
+@inlined
+def push_oldest(queues: Queues, queue: int, item: int) -> None:
+    _link_after(queues, queue, item, queues.heads + queue)
+
+
+@inlined
+def unlink(queues: Queues, item: int) -> int:
+    link = queues.links[item]
+    queues.links[link.older].newer = link.newer
+    queues.links[link.newer].older = link.older
+    queues.links[queues.heads + link.queue].length -= 1
+    return item
+
+
+@inlined
+def pop(queues: Queues, queue: int) -> int:
+    """Takes the oldest item out of a queue that is not empty."""
+    return unlink(queues, oldest(queues, queue))
