@@ -1,0 +1,197 @@
+"""Joins members to streams: gathers what events have changed, and declares and stores it before each round."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+from controller_apps.fabric.fabric import Fabric
+from controller_apps.fabric.network import PortId, Role
+from controller_apps.multicast import rules
+from controller_apps.multicast.grafting import Graph
+from controller_apps.multicast.improving import Improver, Submit
+from controller_apps.multicast.membership import Membership
+from controller_apps.multicast.messages import read_stream
+from controller_apps.multicast.model import Audience, LearnedGroup, Member, StaticGroup, Stream
+from controller_apps.multicast.querier import Querier
+from controller_apps.multicast.settings import Settings
+from controller_apps.multicast.statics import Statics
+from controller_apps.multicast.streams import Streams
+from flowhelm.core.errors import SetupError
+from flowhelm.core.store import Records
+from flowhelm.learning.decisions import Decisions
+from switch_models.entries import Key
+from switch_models.pipeline import Kind, Owner, Table
+
+log = logging.getLogger("multicast")
+
+_WEIGHING_SECONDS = 1.0  # Slices reserve capacity without notice.
+_LONGEST_TICK_SECONDS = 1.0
+
+
+class Groups:
+    def __init__(self, fabric: Fabric, submit: Submit, clock: Callable[[], float] = time.monotonic) -> None:
+        self._fabric, self._clock = fabric, clock
+        self._now, self._last_tick, self._next_weighing = 1.0, clock(), 0.0
+        self.settings, self.decisions = Settings(), Decisions()
+        self.membership = Membership(fabric.network, self.settings)
+        self._querier = Querier(self.membership, fabric.emit)
+        self.statics = Statics(fabric)
+        self.streams = Streams(fabric, self.settings, lambda: self._now)
+        self.improver = Improver(self.streams, submit, self.decisions)
+        self._host_ports: dict[PortId, Key] = {}  # With the rule that brings each one's reports.
+        self._responsive: set[int] = set()
+        self._addresses: dict[Owner, str] = {}
+
+        self._records = Records(fabric.store, "learned groups", LearnedGroup)
+        for group in self._records.load():
+            for member in group.members:
+                self.membership.restore(group.address, member)
+            for stream in group.streams:
+                self.streams.restore(stream)
+
+        fabric.owner_names[Kind.MULTICAST] = lambda owner: "multicast"
+        fabric.owner_names[Kind.GROUP] = lambda owner: f"group {self._addresses.get(owner, owner.number)}"
+        fabric.on_packet_in[Table.SNOOP] = self._on_report
+        fabric.on_packet_in[Table.NEW_STREAM] = self._on_new_stream
+        fabric.on_network_change.append(self._follow_network)
+        fabric.on_catch_up.append(self._catch_up)
+        fabric.on_tick.append(self._tick)
+        fabric.network.changed = True
+
+    def configure(self, settings: Settings) -> None:
+        old = self.settings
+        self.settings = self.membership.settings = self.streams.settings = settings
+        if (old.query_interval, old.robustness) != (settings.query_interval, settings.robustness):
+            self._querier.start_over()
+        if (old.solver, old.time_limit, old.min_saving) != (settings.solver, settings.time_limit, settings.min_saving):
+            self._review_all()
+
+    def addresses(self) -> set[str]:
+        return set().union(*self._known())
+
+    def has(self, address: str) -> bool:
+        return any(address in known for known in self._known())
+
+    def members(self, address: str) -> list[Member]:
+        static = [member for member in self.statics.members(address) if member.port in self._host_ports]
+        return self.membership.members(address) + static
+
+    def put_static(self, groups: list[StaticGroup]) -> Future[None]:
+        """Done when the switches have answered, as is `remove_static`."""
+        self._fabric.catch_up()
+        self.statics.put(groups, self.streams.graph)
+        return self._when_installed()
+
+    def remove_static(self, address: str) -> Future[None]:
+        self.statics.remove(address)
+        return self._when_installed()
+
+    def _known(self) -> tuple[Collection[str], ...]:
+        return self.membership.groups(), self.statics.by_address, self.streams.by_group
+
+    def _when_installed(self) -> Future[None]:
+        result: Future[None] = Future()
+        self._fabric.reconciler.when_installed(lambda: result.set_result(None))
+        return result
+
+    def _on_report(self, port: PortId, frame: bytes) -> None:
+        if port in self._host_ports:
+            self._querier.receive(port, frame, self._now)
+
+    def _on_new_stream(self, port: PortId, frame: bytes) -> None:
+        if port in self._host_ports and (addresses := read_stream(frame)):
+            self.streams.notice(port, *addresses)
+
+    def _tick(self) -> None:
+        # Time in which the controller stood still does not count against members, whom it did not ask.
+        self._now += min(self._clock() - self._last_tick, _LONGEST_TICK_SECONDS)
+        self._last_tick = self._clock()
+        reconciler = self._fabric.reconciler
+        responsive = set(filter(reconciler.is_responsive, self._fabric.channels))
+        if responsive - self._responsive:
+            self.streams.changed.update(stream.group for stream in self.streams if not stream.tree)
+            self._review_all()
+        self._responsive = responsive
+        ready = {d for d in responsive if all(rule.key in reconciler.installed(d) for rule in rules.ENTRANCES)}
+        audible = {p for p, key in self._host_ports.items() if p.dpid in ready and key in reconciler.installed(p.dpid)}
+        self._querier.tick(audible, self._now)
+        self.streams.tick()
+        with _logging_write_errors():
+            self.statics.follow_hosts()
+        if not self._fabric.network.changed:
+            if self._now >= self._next_weighing:
+                self._weigh_links()
+            self.improver.tick()
+
+    def _follow_network(self) -> None:
+        network = self._fabric.network
+        entries = ((dpid, entry) for dpid, switch in network.switches.items() for entry in rules.switch_entries(switch))
+        self._fabric.reconciler.declare(rules.APP, entries)
+        ports = {end: rules.snoop_rule(end.number).key for end, port in network.ports() if port.role is Role.HOST}
+        if ports.keys() != self._host_ports.keys():
+            self.statics.changed.update(self.statics.by_address)
+        self._host_ports = ports
+        self.membership.keep_only(ports)
+        self.streams.keep_only(ports.keys())
+        self._weigh_links()
+        self._update_groups()  # At once, so that the solver is never shown a tree with a dead link.
+
+    def _weigh_links(self) -> None:
+        self._next_weighing = self._now + _WEIGHING_SECONDS
+        old, new = self.streams.graph, Graph.of(self._fabric.network, self._fabric.ledger)
+        if new.edges != old.edges:
+            self.streams.graph = new
+            self._review_all()
+            if new.layout() != old.layout():
+                self.streams.changed.update(self.streams.by_group)
+
+    def _review_all(self) -> None:
+        for stream in self.streams:
+            self.improver.review(stream)
+
+    def _catch_up(self) -> None:
+        if not self._fabric.reconciler.in_round:
+            self.streams.confirm()
+        self._update_groups()
+
+    def _update_groups(self) -> None:
+        records = {}
+        changes = self.membership.changed, self.statics.changed, self.streams.changed
+        for address in sorted(set().union(*changes)):
+            self._update(address)
+            members, streams = self.membership.members(address), self.streams.by_group.get(address, [])
+            records[address] = LearnedGroup(address, members, streams) if members or streams else None
+        for changed in changes:
+            changed.clear()
+        with _logging_write_errors():
+            self._records.save(records)
+
+    def _update(self, address: str) -> None:
+        members, owner, static = self.members(address), rules.group_owner(address), self.statics.by_address.get(address)
+        self._fabric.reconciler.declare(owner, rules.member_rules(address, members))
+        self._addresses[owner] = address
+        if not members:
+            del self._addresses[owner]
+        sources = [source for source in static.sources if source.port in self._host_ports] if static else []
+        standing = {self.streams.notice(source.port, source.address, address) for source in sources}
+        for stream in self.streams.by_group.get(address, ()):
+            stream.is_static = stream in standing
+            switches = frozenset(member.port.dpid for member in members if member.takes(stream.source))
+            self._serve(stream, Audience(switches, static and static.max_delay))
+
+    def _serve(self, stream: Stream, audience: Audience) -> None:
+        before, stream.audience = (stream.tree, stream.audience), audience
+        self.streams.shape(stream)
+        if (stream.tree, audience) != before:
+            self.improver.review(stream)
+
+
+@contextmanager
+def _logging_write_errors() -> Iterator[None]:
+    """Forwarding matters more, and a restart can learn all this again."""
+    try:
+        yield
+    except SetupError as error:
+        log.error("%s", error)

@@ -1,0 +1,52 @@
+"""The `multicast` section of the controller's config."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from flowhelm.core.config import PolicyName
+from flowhelm.core.documents import Document, Seconds
+
+_LONGEST_RESPONSE_SECONDS = 10.0
+
+
+class Settings(Document):
+    solver: PolicyName = Field("default", description="The solver that looks for cheaper trees.")
+    time_limit: Annotated[Seconds, Field(gt=0, le=10)] = Field(0.05, description="The solver's time for one tree.")
+    min_saving: float = Field(
+        0.05,
+        ge=0,
+        le=1,
+        description="The share of its cost that a new tree must save. With 0, the solver's tree is always taken.",
+    )
+    query_interval: Annotated[Seconds, Field(ge=1, le=3600)] = Field(
+        125, description="How often each host port is asked for its members."
+    )
+    last_member_interval: Annotated[Seconds, Field(ge=0.1, le=_LONGEST_RESPONSE_SECONDS)] = Field(
+        1, description="After a leave, how long other members have to answer each query."
+    )
+    robustness: int = Field(2, ge=1, le=7, description="How many queries a member must miss before it is dropped.")
+    stream_timeout: Annotated[Seconds, Field(ge=1)] = Field(210, description="How long a silent source keeps its tree.")
+    max_joins_per_port: int = Field(
+        2000, ge=1, le=100_000, description="Each host's join counts once, and once more for each source that it names."
+    )
+    max_streams_per_port: int = Field(2000, ge=1, le=100_000, description="Streams past it get no tree.")
+
+    @field_validator("solver")
+    @classmethod
+    def _check_solver(cls, name: str) -> str:
+        from controller_apps.multicast.policies import SOLVERS  # Loads numpy, which a plain launch does without.
+
+        return SOLVERS.checked(name)
+
+    @property
+    def response_seconds(self) -> float:
+        return min(self.query_interval / 2, _LONGEST_RESPONSE_SECONDS)
+
+    @property
+    def membership_seconds(self) -> float:
+        return self.robustness * self.query_interval + self.response_seconds
+
+    @property
+    def last_member_seconds(self) -> float:
+        return self.robustness * self.last_member_interval
