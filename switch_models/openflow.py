@@ -1,7 +1,8 @@
 """Entries to and from OpenFlow 1.3, with four Open vSwitch actions: bundle, resubmit, load and output_trunc."""
 
+import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -28,6 +29,7 @@ from switch_models.entries import (
     SetField,
     Spread,
     ToGroup,
+    Value,
 )
 from switch_models.pipeline import COOKIE_MARK_MASK
 
@@ -37,6 +39,7 @@ _HASH_SYMMETRIC_L3L4_UDP = 3
 _WHOLE_IN_PORT = nicira_ext.ofs_nbits(0, 15)
 _GROUP_TYPES = ("all", "select", "indirect", "failover")  # In the order of their numbers.
 _METER_UNITS = {"kbit": ofp.OFPMF_KBPS, "packets": ofp.OFPMF_PKTPS}
+_FULL_MASK = re.compile(r"255(\.255){3}|ff(:ff){5}|ffff(:ffff){7}")
 _FLOW_MOD = struct.Struct(ofp.OFP_HEADER_PACK_STR + ofp.OFP_FLOW_MOD_PACK_STR0[1:])
 _GROUP_MOD = struct.Struct(ofp.OFP_HEADER_PACK_STR + ofp.OFP_GROUP_MOD_PACK_STR[1:])
 
@@ -79,6 +82,21 @@ def decode_entry(stats: Any) -> Counted:
         unit = "packets" if stats.flags & ofp.OFPMF_PKTPS else "kbit"
         return Counted(Meter(stats.meter_id, drop.rate, drop.burst_size, unit))
     return Counted(_decode_rule(stats), stats.packet_count, stats.byte_count)
+
+
+def as_read_back(fields: Mapping[str, Value]) -> Match:
+    """A match as a switch would report it, whichever way its addresses were spelled."""
+    try:
+        encoded = _encode_parts([parser.OFPMatch(**fields)])
+    except Exception as error:  # os-ken lets through whatever its conversions raise.
+        raise ValueError(f"cannot match {dict(fields)}: {error}") from None
+    return tuple(
+        sorted((name, _without_full_mask(value)) for name, value in parser.OFPMatch.parser(encoded, 0).items())
+    )
+
+
+def _without_full_mask(value: Value) -> Value:
+    return value[0] if isinstance(value, tuple) and _FULL_MASK.fullmatch(str(value[1])) else value
 
 
 def describe_error(error: Any) -> str:

@@ -179,6 +179,7 @@ class Kind(IntEnum):
     AGENT = 0x30
     ELEPHANT = 0x31
     ELEPHANT_PATH = 0x32
+    USER = 0x80
 
 
 COOKIE_MARK = 0xF1 << 56

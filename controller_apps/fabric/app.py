@@ -1,9 +1,10 @@
 """The fabric as a Ryu app: hands OpenFlow events, the passing of time and other threads' calls to `Fabric`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -15,8 +16,10 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 
 from controller_apps.fabric.connection import Connection, port_status
 from controller_apps.fabric.fabric import TICK_SECONDS, Fabric
+from controller_apps.fabric.filters import Filter, Filters
 from controller_apps.fabric.network import PortId
 from flowhelm.core.config import Config
+from flowhelm.core.errors import RefusedError
 from flowhelm.core.settings import make_private_dir
 from flowhelm.core.store import Store
 from topologies.catalogue import load_topology
@@ -51,6 +54,7 @@ class FabricApp(OSKenApp):
         self.config = Config(Path(self.CONF.config) if self.CONF.config else None, self.CONF.set)
         topology = load_topology(self.CONF.topology) if self.CONF.topology else None
         self.fabric = Fabric(Store(make_private_dir(Path(self.CONF.state_dir)) / "state.db"), topology)
+        self._filters = Filters(self.fabric)
         self._connections: dict[int, Connection] = {}
         self.register_handler(_Call, self._on_call)
 
@@ -64,9 +68,15 @@ class FabricApp(OSKenApp):
         self._send_event(_Call(function, result), None)
         return result.result()
 
+    def declare(self, name: str, filters: Iterable[Filter]) -> None:
+        """For a user's app, from any thread: replaces the filters that it last declared under this name."""
+        self._send_event(_Call(partial(self._filters.replace, name, list(filters)), Future()), None)
+
     def reload(self) -> None:
         """Reads the config again, on the caller's thread. If it is bad, that raises, and the old one stays."""
-        sections = self.config.read()
+        if not self.config.path:
+            raise RefusedError("the controller was started with no --config")
+        sections = self.config.reread()
         self.call(lambda: self.config.adopt(sections))
         self.logger.info("reloaded the config")
 

@@ -128,7 +128,7 @@ class Hosts:
 def group_mac(group: Address) -> str:
     """Where frames for a multicast group are sent (RFC 1112 and RFC 2464)."""
     prefix, bits = (0x01005E000000, 23) if group.version == 4 else (0x333300000000, 32)
-    return (prefix | int(group) % 2**bits).to_bytes(6).hex(":")
+    return (prefix | int(group) % (1 << bits)).to_bytes(6).hex(":")
 
 
 def _claimed_address(frame: bytes) -> Address | None:

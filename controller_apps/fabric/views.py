@@ -158,10 +158,10 @@ def trace_view(
     delivered = destination.port in (*journey.exits, journey.visits[0].arrival) if destination else bool(journey.exits)
     if journey.loops:
         verdict = "loops"
-    elif delivered and not destination:
-        verdict = f"delivered to {', '.join(map(network.port_name, sorted(journey.exits)))}"
-    elif delivered:
+    elif delivered and destination:
         verdict = f"delivered to {fabric.hosts.name(destination.mac)} on {network.port_name(destination.port)}"
+    elif delivered:
+        verdict = f"delivered to {', '.join(map(network.port_name, sorted(journey.exits)))}"
     elif journey.exits:
         verdict = f"not delivered: it leaves by {_listed(map(network.port_name, journey.exits))}"
     else:

@@ -1,4 +1,4 @@
-"""The controller's one config file: a section for each app, which that app's `Settings` checks."""
+"""The one config file: a section for the controller itself, and one for each app, which its `Settings` checks."""
 
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -6,42 +6,88 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ValidationInfo
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from flowhelm.core.documents import D, Document, read_mapping, validate
 from flowhelm.core.errors import InputError
 
-
-def _beside_config(name: str, info: ValidationInfo) -> str:
-    folder: Path | None = info.context
-    is_file = name.endswith(".onnx") or ".py:" in name
-    return str(folder / Path(name).expanduser()) if folder and is_file else name
+CONTROLLER = "controller"
+_FILE_SUFFIXES = (".onnx", ".py", ".yaml", ".yml", ".json", ".graphml", ".gml")
 
 
-# A policy's name. One that is a file is found from the config's folder, wherever the controller was started.
-PolicyName = Annotated[str, AfterValidator(_beside_config)]
+def _path_beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or "") / path.expanduser()
+
+
+def _name_beside_config(name: str, info: ValidationInfo) -> str:
+    is_file = name.lower().endswith(_FILE_SUFFIXES) or ".py:" in name
+    return str(_path_beside_config(Path(name), info)) if is_file else name
+
+
+# Files are found from the config's folder, wherever the controller was started.
+ConfigPath = Annotated[Path, AfterValidator(_path_beside_config)]
+NameOrFile = Annotated[str, AfterValidator(_name_beside_config)]
+PolicyName = NameOrFile
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Tls(Document):
+    key: ConfigPath
+    certificate: ConfigPath
+    authority: ConfigPath
+
+
+class ControllerSettings(Document):
+    """Defaults for the flags of `ryu-manager`. They are read once, at the start."""
+
+    apps: tuple[NameOrFile, ...] = ()
+    topology: NameOrFile | None = None
+    listen_host: str | None = None
+    listen_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    tls: Tls | None = None
+    api_port: Port | None = None
+    state_dir: ConfigPath | None = None
+
+
+def read_controller_settings(path: Path) -> ControllerSettings:
+    """Imports no app, so that the controller can listen first."""
+    return _validate_section(ControllerSettings, read_mapping(path).get(CONTROLLER, {}), path, CONTROLLER)
 
 
 class Config:
     def __init__(self, path: Path | None = None, overrides: Sequence[str] = ()) -> None:
         """Each override is `app.key=value`, and wins over the file."""
-        self.path, self._overrides = path, overrides
-        self.sections = self.read()
-        self._followers: list[tuple[str, Callable[[Any], None]]] = []
+        self.path, self._overrides = path and path.absolute(), overrides
+        self.sections = self._read()
+        self._followers: list[tuple[type[Document], Callable[[Any], None]]] = []
 
     def follow(self, settings: type[D], apply: Callable[[D], None]) -> None:
         """Calls `apply` now, and after each reload. It must not fail: `Settings` refuses all that cannot be used."""
-        app = settings.__module__.split(".")[1]
-        self._followers.append((app, apply))
-        current = self.sections.get(app)
-        apply(current if isinstance(current, settings) else settings())
+        self._followers.append((settings, apply))
+        apply(self.section(settings))
 
-    def read(self) -> dict[str, Document]:
+    def section(self, settings: type[D]) -> D:
+        return next((found for found in self.sections.values() if isinstance(found, settings)), None) or settings()
+
+    def reread(self) -> dict[str, Document]:
         """Checks the file as it is now, and changes nothing."""
-        content = read_mapping(self.path) if self.path else {}
+        sections = self._read()
+        old, new = self.section(ControllerSettings), sections.get(CONTROLLER) or ControllerSettings()
+        if changed := [key for key, value in new if value != getattr(old, key)]:
+            raise InputError(f"{self.path}: a change of {CONTROLLER}.{changed[0]} takes a restart")
+        return sections
+
+    def adopt(self, sections: dict[str, Document]) -> None:
+        self.sections = sections
+        for settings, apply in self._followers:
+            apply(self.section(settings))
+
+    def _read(self) -> dict[str, Document]:
         sections = {}
-        for app, values in content.items():
-            sections[app] = validate(_settings_of(app, self.path), values, f"{self.path}, {app}", self._folder)
+        if self.path:
+            for name, values in read_mapping(self.path).items():
+                settings = ControllerSettings if name == CONTROLLER else _settings_of(name, self.path)
+                sections[name] = _validate_section(settings, values, self.path, name)
         for override in self._overrides:
             name, has_value, value = override.partition("=")
             app, _, key = name.partition(".")
@@ -51,14 +97,9 @@ class Config:
             sections[app] = validate(_settings_of(app, "--set"), {**so_far, key: value}, f"--set {app}")
         return sections
 
-    def adopt(self, sections: dict[str, Document]) -> None:
-        self.sections = sections
-        for app, apply in self._followers:
-            apply(sections.get(app) or _settings_of(app, self.path)())
 
-    @property
-    def _folder(self) -> Path | None:
-        return self.path and self.path.absolute().parent
+def _validate_section(settings: type[D], values: object, path: Path, name: str) -> D:
+    return validate(settings, values, f"{path}, under {name}", context=path.absolute().parent)
 
 
 def _settings_of(app: str, source: object) -> type[Document]:

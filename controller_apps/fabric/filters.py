@@ -1,0 +1,69 @@
+"""Rules that a user's own app declares. They see what hosts send, before the rest of the pipeline does."""
+
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from controller_apps.fabric.fabric import Fabric
+from controller_apps.fabric.network import Role
+from switch_models.entries import Action, Match, Rule, Value
+from switch_models.openflow import as_read_back
+from switch_models.pipeline import Kind, Owner, Table
+
+PRIORITIES = range(80)
+_ABOVE_HOST_PORTS = 220  # And below the rules for links, UPF hosts and probes.
+
+
+class Filter(NamedTuple):
+    priority: int
+    match: Match
+    actions: tuple[Action, ...]
+    goes_on: bool
+    switch: str | None
+
+
+def drop(*actions: Action, priority: int = 0, switch: str | None = None, **match: Value) -> Filter:
+    """Runs the actions, and forwards no further. The fields are OpenFlow 1.3's, as `OFPMatch` takes them."""
+    if priority not in PRIORITIES:
+        raise ValueError(f"a filter's priority must be from 0 to {PRIORITIES[-1]}")
+    return Filter(priority, as_read_back(match), actions, False, switch)
+
+
+def allow(*actions: Action, priority: int = 0, switch: str | None = None, **match: Value) -> Filter:
+    """Runs the actions, and then the fabric forwards the packet."""
+    return drop(*actions, priority=priority, switch=switch, **match)._replace(goes_on=True)
+
+
+class Filters:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._sets: dict[Owner, tuple[str, list[Filter]]] = {}
+        fabric.on_network_change.append(self._declare)
+        fabric.owner_names[Kind.USER] = lambda owner: self._sets[owner][0] if owner in self._sets else "a former app"
+
+    def replace(self, name: str, filters: Iterable[Filter]) -> None:
+        self._sets[Owner(Kind.USER, zlib.crc32(name.encode()))] = name, list(filters)
+        self._declare()
+
+    def _declare(self) -> None:
+        """If two sets have a filter with the same priority and match, the set that came first keeps it."""
+        placed: dict[Owner, list[tuple[int, Rule]]] = {owner: [] for owner in self._sets}
+        taken = set()
+        for owner, (_, filters) in self._sets.items():
+            for dpid, switch in self._fabric.network.switches.items():
+                for port in switch.numbers(Role.HOST):
+                    for rule in (_rule(owner, f, port) for f in filters if f.switch in (None, switch.name)):
+                        if rule and (dpid, rule.key) not in taken:
+                            taken.add((dpid, rule.key))
+                            placed[owner].append((dpid, rule))
+        for owner in reversed(placed):
+            self._fabric.reconciler.withdraw(owner)
+        for owner, rules in placed.items():
+            self._fabric.reconciler.declare(owner, rules)
+
+
+def _rule(owner: Owner, wanted: Filter, port: int) -> Rule | None:
+    match = {"in_port": port, **dict(wanted.match)}
+    goto = Table.SOURCE if wanted.goes_on else None
+    rule = owner.rule(Table.PORT, _ABOVE_HOST_PORTS + wanted.priority, *wanted.actions, goto=goto)
+    return rule._replace(match=tuple(sorted(match.items()))) if match["in_port"] == port else None
