@@ -1,16 +1,18 @@
 """Serves the routes of every loaded app that has a `routes` method, on loopback and on a Unix socket."""
 
-import os
 import secrets
 import socket
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from os_ken.base import app_manager
 from os_ken.lib import hub
 
 from flowhelm.core import settings
-from flowhelm.core.errors import SetupError
+from flowhelm.core.sockets import bind
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
 
 app_manager.require_app("controller_apps.fabric")
 
@@ -25,21 +27,27 @@ class ApiApp(app_manager.OSKenApp):
         super().start()
         directory = Path(self.CONF.state_dir)
         token = _read_or_make_token(directory / settings.TOKEN_FILE)
-        try:
-            loopback = socket.create_server(("127.0.0.1", self.CONF.api_port))
-        except OSError as error:
-            raise SetupError(
-                f"cannot serve the API on 127.0.0.1:{self.CONF.api_port}: {os.strerror(error.errno or 0)}. "
-                "Choose another --api-port"
-            ) from None
-        # Accepted connections inherit this. Without it, a reply in two writes waits 40 ms for an ACK.
-        loopback.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        loopback = bind("127.0.0.1", self.CONF.api_port, "serve the API")
         (directory / settings.API_SOCKET).unlink(missing_ok=True)
         with settings.api_socket_address(directory) as address:
             local = socket.create_server(address, family=socket.AF_UNIX)
         port = loopback.getsockname()[1]
-        self.logger.info("API on http://127.0.0.1:%d/docs, token in %s", port, directory / settings.TOKEN_FILE)
+        self.logger.info(
+            "dashboard and API on http://127.0.0.1:%d/, token in %s", port, directory / settings.TOKEN_FILE
+        )
         hub.spawn(self._serve, [loopback, local], token)
+
+    def routes(self) -> "APIRouter":
+        from controller_apps.api.routes import build_router
+        from flowhelm.learning.decisions import Decisions
+
+        fabric_app = app_manager.lookup_service_brick("fabric")
+        decisions = {
+            type(app).__module__.removeprefix("controller_apps.").removesuffix(".app"): app.decisions
+            for app in app_manager.SERVICE_BRICKS.values()
+            if isinstance(getattr(app, "decisions", None), Decisions)
+        }
+        return build_router(fabric_app.fabric, fabric_app.call, decisions)
 
     def _serve(self, listeners: list[socket.socket], token: str) -> None:
         # Imported here, so that switches need not wait for it.

@@ -36,10 +36,13 @@ class Client:
 
     def is_listening(self) -> bool:
         try:
-            self._connect().close()
+            self.connect().close()
         except OSError:
             return False
         return True
+
+    def token(self) -> str:
+        return (self._state_dir / settings.TOKEN_FILE).read_text().strip()
 
     def get(self, path: str, **query: object) -> Any:
         return self.request("GET", path, **query)
@@ -48,9 +51,8 @@ class Client:
         target = f"{path}?{urlencode({key: value for key, value in query.items() if value is not None})}"
         connection = http.client.HTTPConnection("localhost")
         try:
-            connection.sock = self._connect()
-            token = (self._state_dir / settings.TOKEN_FILE).read_text().strip()
-            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+            connection.sock = self.connect()
+            headers = {"Authorization": f"Bearer {self.token()}", "Content-Type": "application/json"}
             connection.request(method, target, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
             content = response.read()
@@ -70,7 +72,7 @@ class Client:
                 raise error_type(json.loads(content)["detail"])
         raise SetupError(f"the controller answered {response.status} {response.reason}")
 
-    def _connect(self) -> socket.socket:
+    def connect(self) -> socket.socket:
         with settings.api_socket_address(self._state_dir) as address, socket.socket(socket.AF_UNIX) as attempt:
             attempt.settimeout(_TIMEOUT)
             attempt.connect(address)

@@ -1,0 +1,17 @@
+"""Listening sockets."""
+
+import socket
+
+from flowhelm.core.errors import SetupError
+
+
+def bind(host: str, port: int, purpose: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise SetupError(f"cannot {purpose} on {host}:{port}: {cause}") from None
+    # Accepted connections inherit this. Without it, a reply in two writes waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
