@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mininet_scripts.system import wait_until
-from tests.programs.support import command, free_port
+from tests.programs.support import command, free_port, shake_hands
 
 RYU_APP = """
 from ryu import cfg
@@ -50,20 +50,6 @@ def app(tmp_path):
     (tmp_path / "neighbour.py").write_text("GREETING = 'hello'")
     (tmp_path / "mine.py").write_text(RYU_APP)
     return tmp_path / "mine.py"
-
-
-def shake_hands(port, dpid):
-    """As much of OpenFlow 1.3 as it takes to connect a switch without ports."""
-    switch = socket.create_connection(("127.0.0.1", port), timeout=10)
-    switch.sendall(struct.pack("!BBHI", 4, 0, 8, 1))
-    while True:
-        _, kind, length, xid = struct.unpack("!BBHI", switch.recv(8, socket.MSG_WAITALL))
-        switch.recv(length - 8, socket.MSG_WAITALL)
-        if kind == 5:
-            switch.sendall(struct.pack("!BBHIQIBB2xII", 4, 6, 32, xid, dpid, 0, 254, 0, 0, 0))
-        elif kind == 18:
-            switch.sendall(struct.pack("!BBHIHH4x", 4, 19, 16, xid, 13, 0))
-            return switch
 
 
 def fails(*arguments):
@@ -138,8 +124,9 @@ def test_two_controllers_never_share_their_state(launch):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("from ryu.app.wsgi import route", "ryu.app.wsgi is a part of Ryu that Flowhelm does not have"),
-        ("from ryu.app import wsgi", "ryu.app.wsgi is a part of Ryu"),
+        ("from ryu.app.rest_qos import x", "ryu.app.rest_qos is a part of Ryu that Flowhelm does not have"),
+        ("from ryu.app import rest_qos", "ryu.app.rest_qos is a part of Ryu"),
+        ("from ryu.app.wsgi import websocket", "ryu.app.wsgi.websocket is a part of Ryu"),
         ("import numpyy", "No module named 'numpyy'"),
         ("\ndef broken(:", "app.py, line 2)"),
         ("x = 1", "defines no subclass of RyuApp"),

@@ -1,7 +1,9 @@
 """Loads apps from modules and files, and says in one line why one would not load."""
 
 import importlib.util
+import logging
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
@@ -10,17 +12,26 @@ from typing import Any
 from os_ken.base.app_manager import AppManager, OSKenApp
 from os_ken.controller.handler import get_dependent_services
 
+from flowhelm.cli.ryu import aliases
 from flowhelm.core import plugins
 from flowhelm.core.errors import InputError
 
+log = logging.getLogger("ryu-manager")
+
 _OPENFLOW_HANDLER = "os_ken.controller.ofp_handler"
+_LEARNING_SWITCHES = ("ryu.app.simple_switch_13", "ryu.app.simple_switch_stp_13")
 
 
 def load_apps(manager: AppManager, names: Iterable[str]) -> None:
     """Gives the manager the named apps and all that they require, each once and after those it requires."""
+    aliases.install()
+    sys.path.append(str(Path.cwd()))
     loaded: dict[str, Any] = {}
 
     def load(name: str) -> None:
+        if name in _LEARNING_SWITCHES:
+            log.info("%s: starting controller_apps.fabric in its place, which also handles loops and failures", name)
+            name = "controller_apps.fabric"
         module = _import(name)
         if module.__name__ in loaded:
             return
@@ -40,10 +51,17 @@ def load_apps(manager: AppManager, names: Iterable[str]) -> None:
     manager.applications_cls[_OPENFLOW_HANDLER] = manager.applications_cls.pop(_OPENFLOW_HANDLER)
 
 
+def check_apps(names: Iterable[str]) -> None:
+    load_apps(AppManager(), names)
+
+
 def explain(error: Exception) -> str:
-    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] in ("ryu", "os_ken"):
+    stock = {real: name for name, real in aliases.STOCK_APPS.items()}
+    if isinstance(error, ImportError) and re.match(
+        r"(ryu|os_ken)\b", module := stock.get(error.name or "", error.name or "")
+    ):
         member = re.match(r"cannot import name '(\w+)'", error.msg)
-        missing = (f"{error.name}.{member[1]}" if member else str(error.name)).replace("os_ken", "ryu", 1)
+        missing = (f"{module}.{member[1]}" if member else module).replace("os_ken", "ryu", 1)
         return plugins.explain(error, f"{missing} is a part of Ryu that Flowhelm does not have")
     return plugins.explain(error)
 

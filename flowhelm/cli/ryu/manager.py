@@ -3,10 +3,8 @@
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
-from pathlib import Path
 from typing import NoReturn
 
 from os_ken import log as os_ken_log
@@ -14,12 +12,11 @@ from os_ken.base.app_manager import AppManager
 from os_ken.cfg import CONF
 from os_ken.lib import hub
 
-from flowhelm.cli.ryu import aliases, loading, options, repairs
+from flowhelm.cli.ryu import aliases, listening, loading, options, repairs
 from flowhelm.core.errors import FlowhelmError, InputError, SetupError
 
 log = logging.getLogger("ryu-manager")
 
-_OPENFLOW_PORT = 6653
 _SECONDS_TO_CLOSE = 0.5
 
 
@@ -44,13 +41,11 @@ def main() -> NoReturn:
 
 
 def _start(manager: AppManager) -> None:
-    options.parse(sys.argv[1:])
+    apps = options.parse(sys.argv[1:])
     _start_logging()
-    _listen()
-    aliases.install()
+    address = listening.listen()
     repairs.install()
-    sys.path.append(str(Path.cwd()))
-    loading.load_apps(manager, CONF.app)
+    loading.load_apps(manager, apps)
     try:
         manager.instantiate_apps(**manager.create_contexts())
     except FlowhelmError:
@@ -58,7 +53,12 @@ def _start(manager: AppManager) -> None:
     except Exception as error:
         raise InputError(f"an app failed to start: {loading.explain(error)}") from error
     options.refuse_unknown_keys()
-    log.info("listening for switches on %s:%d", CONF.ofp_listen_host, _port())
+    for context in manager.contexts.values():
+        if any(cls.__module__ == aliases.STOCK_APPS["ryu.app.wsgi"] for cls in type(context).__mro__):
+            from flowhelm.cli.ryu.stock.serving import serve
+
+            serve(context, CONF.wsapi_host, CONF.wsapi_port)
+    log.info("listening for switches on %s", address)
 
 
 def _start_logging() -> None:
@@ -69,29 +69,6 @@ def _start_logging() -> None:
     if not CONF.log_config_file:
         for handler in logging.getLogger().handlers:
             handler.setFormatter(logging.Formatter("%(asctime)s.%(msecs)03d %(name)s: %(message)s", "%H:%M:%S"))
-
-
-def _port() -> int:
-    uses_tls = CONF.ctl_privkey and CONF.ctl_cert
-    return (CONF.ofp_ssl_listen_port if uses_tls else CONF.ofp_tcp_listen_port) or _OPENFLOW_PORT
-
-
-def _listen() -> None:
-    """Binds before the apps load: a switch that finds no controller waits seconds before it dials again."""
-    host, port = CONF.ofp_listen_host, _port()
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
-    except (OSError, OverflowError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise SetupError(f"cannot listen for switches on {host}:{port}: {cause}") from None
-    # With no port set, os-ken would listen on 6633 as well.
-    CONF.set_override("ofp_tcp_listen_port", port)
-    CONF.set_override("ofp_ssl_listen_port", port)
-    listen = hub.listen
-    hub.listen = lambda address, *rest, **named: (
-        listener if address == (host, port) else listen(address, *rest, **named)
-    )
 
 
 def _close(manager: AppManager) -> None:

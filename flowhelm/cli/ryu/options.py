@@ -18,7 +18,8 @@ from flowhelm.core.settings import state_dir
 DEFAULT_API_PORT = 8653
 
 
-def parse(arguments: Sequence[str]) -> None:
+def parse(arguments: Sequence[str]) -> list[str]:
+    """Returns the apps to run."""
     CONF.register_cli_opts(
         [
             cfg.MultiStrOpt("app", positional=True, required=False, default=[], help="apps: modules or .py files"),
@@ -29,6 +30,8 @@ def parse(arguments: Sequence[str]) -> None:
             cfg.MultiStrOpt("set", default=[], help="one setting, as in slicing.policy=dsara"),
             cfg.StrOpt("state-dir", default=str(state_dir()), help="where the state and the API's token are kept"),
             cfg.PortOpt("api-port", default=DEFAULT_API_PORT, help="the REST API's port on loopback; 0 picks one"),
+            cfg.StrOpt("wsapi-host", default="127.0.0.1", help="where apps that use ryu.app.wsgi are served"),
+            cfg.PortOpt("wsapi-port", default=8080, help="their port"),
         ]
     )
     for registered in CONF._cli_opts:
@@ -56,6 +59,28 @@ def parse(arguments: Sequence[str]) -> None:
         finder.add_argument("--config-file", action="append", default=[])
         files = finder.parse_known_args(arguments)[0].config_file
         raise InputError(f"that value is in {' or '.join(files) or 'the arguments'}") from None
+    return [*(_take_defaults(Path(CONF.config)) if CONF.config else ()), *CONF.app]
+
+
+def _take_defaults(path: Path) -> Sequence[str]:
+    """Flags win over the config. Returns its apps."""
+    from flowhelm.core.config import read_controller_settings
+
+    settings = read_controller_settings(path)
+    defaults = {
+        "topology": settings.topology,
+        "ofp_listen_host": settings.listen_host,
+        "ofp_tcp_listen_port": settings.listen_port,
+        "ofp_ssl_listen_port": settings.listen_port,
+        "api_port": settings.api_port,
+        "state_dir": settings.state_dir,
+    }
+    if tls := settings.tls:
+        defaults |= {"ctl_privkey": tls.key, "ctl_cert": tls.certificate, "ca_certs": tls.authority}
+    for name, value in defaults.items():
+        if value is not None:
+            CONF.set_default(name, str(value))
+    return settings.apps
 
 
 def refuse_unknown_keys() -> None:

@@ -1,10 +1,10 @@
-"""os-ken 5.0 moved from eventlet to threads, and two things that Ryu apps rely on broke on the way."""
+"""Mends what Ryu apps rely on and os-ken 5.0 gets wrong, mostly since its move from eventlet to threads."""
 
 import threading
 from typing import Any
 
 from os_ken.controller.controller import Datapath
-from os_ken.lib import hub
+from os_ken.lib import hub, ofctl_nicira_ext
 
 
 def install() -> None:
@@ -21,3 +21,12 @@ def install() -> None:
             datapath.send(b"", close_socket=True)
 
     Datapath._recv_loop = receive_then_wake_sender
+
+    # `ofctl` shows an Open vSwitch action that it has no name for by its bytes, which the parser does not keep.
+    describe = ofctl_nicira_ext.action_to_str
+
+    def describe_with_bytes(action: Any, describe_other: Any) -> Any:
+        action.data = bytes(action.serialize_body())
+        return describe(action, describe_other)
+
+    ofctl_nicira_ext.action_to_str = describe_with_bytes
