@@ -1,4 +1,4 @@
-"""`flowhelm testbed`. Mininet and networkx are imported only by the commands that use them."""
+"""`flowhelm testbed` and `doctor`. Mininet and networkx are imported only by the commands that use them."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from flowhelm.core.errors import InputError, NotFoundError
-from flowhelm.core.output import AsJson
+from flowhelm.core.output import AsJson, print_json, print_table
 from flowhelm.core.units import format_rate, parse_rate
 from mininet_scripts import registry
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, OVS_ENVIRONMENT
@@ -23,12 +23,14 @@ Capacity = Annotated[str, typer.Option(help="For each link that the topology giv
 testbed = typer.Typer(
     help="Run Mininet and Open vSwitch in private namespaces.", no_args_is_help=True, add_completion=False
 )
+doctor = typer.Typer(add_completion=False)
 
 
 @testbed.command()
 def run(
     scenes: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(SCENES)}. Default: all.")] = None,
     topology: TopologyName = "fattree:4",
+    report: Annotated[Path | None, typer.Option(help="Write the checks, plots and flow tables as HTML.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play scenes with real traffic, and print each check. Exits 1, and keeps the logs, if one fails."""
@@ -37,7 +39,7 @@ def run(
 
     if unknown := [scene for scene in scenes or () if scene not in SCENES]:
         raise InputError(f"there is no scene {unknown[0]!r}: choose from {', '.join(SCENES)}")
-    raise typer.Exit(run_scenes(scenes or SCENES, load_topology(topology), as_json))
+    raise typer.Exit(run_scenes(scenes or SCENES, load_topology(topology), as_json, report))
 
 
 @testbed.command()
@@ -105,3 +107,22 @@ def _parse_capacity(text: str) -> int:
     if not 10**5 <= (rate := parse_rate(text)) <= 10**11:
         raise InputError("--capacity must be from 100kbit to 100Gbit")
     return rate
+
+
+@doctor.command("doctor")
+def examine_machine(as_json: AsJson = False) -> None:
+    """Say what this machine lacks, and how to get it. Exits 1 if the controller or the testbed cannot run."""
+    from mininet_scripts.doctor import examine
+
+    findings = list(examine())
+    if as_json:
+        print_json(*(finding._asdict() for finding in findings))
+    else:
+        rows = (
+            ["ok", f.thing, ""]
+            if f.present
+            else ["absent" if f.optional else "MISSING", f.thing, f"{f.needed_for}: {f.remedy}"]
+            for f in findings
+        )
+        print_table(["", "what", "for what, and how to get it"], rows)
+    raise typer.Exit(0 if all(finding.present or finding.optional for finding in findings) else 1)

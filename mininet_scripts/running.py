@@ -4,6 +4,7 @@ import importlib
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +12,12 @@ import networkx as nx
 from mininet.log import setLogLevel
 
 from flowhelm.core.errors import FlowhelmError, InputError
+from flowhelm.core.files import writing
 from flowhelm.core.output import note, print_json
+from flowhelm.core.units import format_rate
 from mininet_scripts import registry
 from mininet_scripts.prompt import Prompt
+from mininet_scripts.recording import Recorder, Recording
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.system import require_root_and_tools
@@ -23,21 +27,29 @@ from topologies.model import Topology
 # A scene has to fill links, which software switches on a small machine can do at this rate. A scene may
 # state its own `CAPACITY`, and in `APPS` what the controller runs for it besides slicing.
 SCENE_CAPACITY = 20_000_000
+_RECORDING_FILE = "recording.json"
 
 
-def run_scenes(scenes: Sequence[str], topology: Topology, as_json: bool) -> int:
+def run_scenes(scenes: Sequence[str], topology: Topology, as_json: bool, report: Path | None) -> int:
     if len(topology.attached_hosts) < 2 or not nx.is_connected(topology.graph):
         raise InputError("scenes need a connected topology with at least two hosts")
     require_root_and_tools()
-    statuses = []
-    for scene in scenes:
-        with registry.testbed_folder() as folder:
-            status = run_sandboxed(partial(_play, scene, topology, folder, as_json), folder / registry.PID_FILE)
-            if status > 128:
-                return status
-            if status:
-                note(f"Scene {scene} failed. Its logs and flow dumps are in {registry.keep_logs(folder)}")
-            statuses.append(status)
+    statuses, recordings = [], []
+    with writing(report) if report else nullcontext() as draft:
+        for scene in scenes:
+            with registry.testbed_folder() as folder:
+                play = partial(_play, scene, topology, folder, as_json, with_tables=bool(report))
+                if (status := run_sandboxed(play, folder / registry.PID_FILE)) > 128:
+                    sys.exit(status)
+                if status:
+                    note(f"Scene {scene} failed. Its logs and flow dumps are in {registry.keep_logs(folder)}")
+                statuses.append(status)
+                recordings.append(_read_recording(scene, folder))
+        if draft:
+            from mininet_scripts.report import write_report
+
+            write_report(recordings, draft)
+            note(f"The report is in {report}")
     if not any(statuses):
         note("Every check passed.")
     return max(statuses)
@@ -50,7 +62,7 @@ def stay_up(topology: Topology, capacity: int, apps: Sequence[str]) -> int:
     def serve() -> int:
         testbed = _start(topology, folder, capacity, None, apps)
         note(f"Testbed {folder.name} is up, and its controller logs to {testbed.controller.log_file}")
-        note("In another terminal, try `flowhelm flows s1` or `flowhelm testbed exec h1 -- ping 10.0.0.2`.")
+        note("In another terminal, try `flowhelm dashboard` or `flowhelm testbed exec h1 -- ping 10.0.0.2`.")
         setLogLevel("output")
         if is_interactive:
             Prompt(testbed.net)
@@ -73,13 +85,28 @@ def _start(topology: Topology, folder: Path, capacity: int, ceiling: int | None,
     return testbed
 
 
-def _play(scene: str, topology: Topology, folder: Path, as_json: bool) -> int:
+def _play(scene: str, topology: Topology, folder: Path, as_json: bool, with_tables: bool) -> int:
     script = importlib.import_module(f"mininet_scripts.scenes.{scene}")
     capacity = getattr(script, "CAPACITY", SCENE_CAPACITY)
     testbed = _start(topology, folder, capacity, capacity, getattr(script, "APPS", ()))
     note(f"Scene {scene}, on the {testbed.datapath} datapath:")
+    size = (
+        f"{len(topology.switches)} switches, {len(topology.attached_hosts)} hosts and links of {format_rate(capacity)}"
+    )
+    links = [link["ends"][::way] for link in testbed.api.get("/network")["links"] for way in (1, -1)]
+    recording = Recording(scene=scene, setting=f"{size}, on the {testbed.datapath} datapath.")
+    recorder = Recorder(
+        recording, {testbed.interface(receiver): f"{sender} → {receiver}" for sender, receiver in links}
+    )
+
+    def record_tables() -> None:
+        with suppress(FlowhelmError):  # The controller may be what failed.
+            if with_tables and not recording.tables:
+                recording.tables = testbed.api.get("/flows")
+
     failed = False
     for check in _checks(script.play, testbed):
+        recorder.add(check)
         if as_json:
             print_json({"scene": scene, **check._asdict()})
         else:
@@ -87,7 +114,18 @@ def _play(scene: str, topology: Topology, folder: Path, as_json: bool) -> int:
         if not check.passed and not failed:
             failed = True
             testbed.save_tables(scene)
+            record_tables()
+    recorder.stop()
+    record_tables()
+    (folder / _RECORDING_FILE).write_text(recording.model_dump_json())
     return int(failed)
+
+
+def _read_recording(scene: str, folder: Path) -> Recording:
+    if (folder / _RECORDING_FILE).exists():
+        return Recording.model_validate_json((folder / _RECORDING_FILE).read_bytes())
+    unfinished = Check("the testbed starts, and the scene runs to its end", False, None, "", None)
+    return Recording(scene=scene, checks=[(0, unfinished)])
 
 
 def _checks(play: Callable[[Testbed], Iterator[Check]], testbed: Testbed) -> Iterator[Check]:

@@ -8,21 +8,27 @@ from collections.abc import Callable, Iterable
 
 from flowhelm.core.errors import SetupError
 
-_PACKAGES = {
+PACKAGES = {
     "ovs-vswitchd": "openvswitch-switch",
     "mnexec": "mininet",
     "ifconfig": "net-tools",
     "tc": "iproute2",
     "ethtool": "ethtool",
+    "unshare": "util-linux",
 }
 
 
 def require_root_and_tools() -> None:
     if os.geteuid() != 0:
         raise SetupError("the testbed needs root to use network namespaces: run this with sudo")
-    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
-    if missing := [package for tool, package in _PACKAGES.items() if not shutil.which(tool)]:
-        raise SetupError(f"the testbed needs the packages {', '.join(missing)}: run `make setup`")
+    if missing := [package for tool, package in PACKAGES.items() if not has_tool(tool)]:
+        raise SetupError(f"the testbed needs the packages {', '.join(missing)}: see `flowhelm doctor`")
+
+
+def has_tool(name: str) -> bool:
+    """Also puts the system's own folders on the path, which sudo or su may have left off."""
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    return shutil.which(name) is not None
 
 
 def run(*command: object, stdin: str = "") -> str:

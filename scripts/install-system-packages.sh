@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the testbed lacks. Does nothing when all are there.
+# Each argument is one more package, which has a program of its own name.
 set -eu
 
 missing=
@@ -13,6 +14,7 @@ need ping iputils-ping
 need iperf3 iperf3
 need tcpdump tcpdump
 need unshare util-linux
+for package in "$@"; do need "$package" "$package"; done
 "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing="$missing $(basename "$PYTHON")-venv"
 
 if [ -n "$missing" ]; then

@@ -3,9 +3,11 @@
 import pkgutil
 import signal
 import sys
-from importlib.metadata import version
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
+from typer.exceptions import TyperException
 
 from flowhelm.core.errors import FlowhelmError
 from flowhelm.core.output import note
@@ -15,29 +17,52 @@ COMMANDS = {
     "flows": ("controller_apps.fabric.commands:flows", "Show flow tables, with names, owners and counters."),
     "trace": ("controller_apps.fabric.commands:trace", "Show the way that a packet takes."),
     "slices": ("controller_apps.slicing.commands:slices", "Add, list, show and remove 5G slices."),
+    "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
+    "check": ("flowhelm.cli.configuring:check", "Check a config file."),
+    "reload": ("flowhelm.cli.configuring:reload", "Have the controller read its config file again."),
+    "doctor": ("mininet_scripts.commands:doctor", "Say what this machine lacks, and how to get it."),
 }
 
 
 def main() -> None:
-    name, *arguments = sys.argv[1:] or [""]
+    if sys.argv[1:] == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"flowhelm {version('flowhelm')}")
+        return
     try:
-        if name in COMMANDS:
-            pkgutil.resolve_name(COMMANDS[name][0])(arguments, prog_name=f"flowhelm {name}")
-        elif name == "--version":
-            print(f"flowhelm {version('flowhelm')}")
-        else:
-            _overview()(prog_name="flowhelm")
+        sys.exit(_overview()(prog_name="flowhelm", standalone_mode=False))
     except FlowhelmError as error:
         note(f"flowhelm: {error}")
         sys.exit(error.exit_status)
+    except TyperException as error:
+        message, context = error.format_message(), getattr(error, "ctx", None)
+        is_help = message.startswith("Usage:")  # A group was typed with no command.
+        note(message if is_help or not context else f"{context.command_path}: {message}\nTry --help.")
+        sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
 
+def load_command(name: str) -> Any:
+    app = pkgutil.resolve_name(COMMANDS[name][0])
+    app.rich_markup_mode = None  # Rich takes longer to import than all the rest.
+    return typer.main.get_command(app)
+
+
+class _LazyGroup(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
+
 def _overview() -> typer.Typer:
-    """Serves `--help`, and suggests a command for a mistyped one."""
+    """Knows the commands by name alone, which is enough for `--help`, for completion and to mend a typo."""
     overview = typer.Typer(
-        help="Flowhelm's testbed, and the way to ask a running controller.", no_args_is_help=True, add_completion=False
+        cls=_LazyGroup,
+        help="Flowhelm's testbed and simulators, and the way to ask a running controller.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
     )
     for name, (_, summary) in COMMANDS.items():
         overview.command(name, help=summary)(lambda: None)

@@ -22,10 +22,17 @@ class Check(NamedTuple):
     def near_one(cls, check: str, share: float, margin: float) -> "Check":
         return cls(check, abs(share - 1) <= margin, round(share, 4), "share", 1)
 
-    def line(self, scene: str) -> str:
-        target = "" if self.target is None else f"target {self._figure(self.target)}"
-        figure = "" if self.value is None else self._figure(self.value)
-        return f"{'ok' if self.passed else 'FAILED':<6} {scene:<8} {self.check:<66} {figure:<13} {target}".rstrip()
+    @property
+    def verdict(self) -> str:
+        return "ok" if self.passed else "FAILED"
 
-    def _figure(self, value: float) -> str:
-        return f"{value:.1%}" if self.unit == "share" else f"{value:.4g} {self.unit}"
+    def line(self, scene: str) -> str:
+        target = "" if self.target is None else f"target {self.figure(self.target)}"
+        return f"{self.verdict:<6} {scene:<9} {self.check:<66} {self.figure(self.value):<13} {target}".rstrip()
+
+    def figure(self, value: float | None) -> str:
+        if value is None:
+            return ""
+        if self.unit == "share":
+            return f"{value:.1%}"
+        return f"{value:.4g} {self.unit}" if abs(value) < 1000 else f"{value:,.0f} {self.unit}"

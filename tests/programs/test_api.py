@@ -1,6 +1,4 @@
-import http.client
 import json
-import re
 import stat
 import subprocess
 import sys
@@ -8,15 +6,7 @@ import sys
 import pytest
 
 from flowhelm.core.errors import InputError
-from tests.programs.support import command
-
-
-def http_request(controller, path, token=None, body=None, method=None):
-    connection = http.client.HTTPConnection("127.0.0.1", int(re.search(r"API on http://.*:(\d+)", controller.log())[1]))
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-    connection.request(method or ("POST" if body else "GET"), path, body, headers)
-    response = connection.getresponse()
-    return response.status, response.read()
+from tests.programs.support import command, http_request
 
 
 def test_every_route_needs_the_token_which_is_private_and_lasts(launch, tmp_path):
@@ -80,9 +70,15 @@ def test_bad_usage_exits_2():
     assert "slices" in command("flowhelm", "slice", status=2).stderr
 
 
+def test_a_usage_error_takes_two_lines():
+    assert command("flowhelm", "trace", "h1", "h2", "--sprot", "1", status=2).stderr.splitlines() == [
+        "flowhelm trace: No such option: --sprot (Possible options: --dport, --proto, --sport)",
+        "Try --help.",
+    ]
+    assert "Commands:" in command("flowhelm", "slices", status=2).stderr
+
+
 def test_asking_the_controller_imports_nothing_heavy():
-    imports = (
-        "flowhelm.cli.main, controller_apps.slicing.commands, controller_apps.fabric.commands, mininet_scripts.commands"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"], text=True)
-    assert {"os_ken", "networkx", "fastapi", "pydantic", "mininet"}.isdisjoint(loaded.split())
+    program = "import sys; from flowhelm.cli.main import *; [*map(load_command, COMMANDS)]; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert {"os_ken", "networkx", "fastapi", "pydantic", "mininet", "numpy", "rich"}.isdisjoint(loaded.split())

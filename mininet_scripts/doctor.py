@@ -1,0 +1,59 @@
+"""What this machine has of all that Flowhelm can use. The kernel is tried, not asked, in a sandbox."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from flowhelm.core.errors import SetupError
+from flowhelm.core.settings import make_private_dir, state_dir
+from mininet_scripts.system import PACKAGES, has_tool
+
+_VETH = "ip link add a type veth peer b"
+_KERNEL_TRIALS = {
+    "veth": _VETH,
+    "ifb": "ip link add a type ifb",
+    "tun": "ip tuntap add a mode tap",
+    "sch_htb": f"{_VETH} && tc qdisc add dev a root htb",
+    "act_mirred": f"{_VETH} && tc qdisc add dev a clsact && "
+    "tc filter add dev a egress u32 match u32 0 0 action mirred egress redirect dev b",
+}
+_EXTRAS = {"torch": ("train", "training"), "distributed": ("cluster", "--scheduler")}
+
+
+class Finding(NamedTuple):
+    thing: str
+    present: bool
+    needed_for: str
+    remedy: str
+    optional: bool = False
+
+
+def examine() -> Iterator[Finding]:
+    yield _state_folder()
+    for tool, package in PACKAGES.items():
+        yield Finding(tool, has_tool(tool), "the testbed", f"sudo apt-get install {package}")
+    yield Finding("root", os.geteuid() == 0, "the testbed", "run it with sudo, and this too, to try the kernel")
+    if os.geteuid() == 0 and has_tool("tc") and has_tool("unshare"):
+        has_namespaces = _works("true")
+        yield Finding("namespaces", has_namespaces, "the testbed", "run a container with --privileged")
+        for module, trial in _KERNEL_TRIALS.items() if has_namespaces else ():
+            remedy = f"sudo modprobe {module}; on Ubuntu it may be in linux-modules-extra"
+            yield Finding(f"the kernel's {module}", _works(trial), "the testbed", remedy)
+    for module, (extra, purpose) in _EXTRAS.items():
+        remedy = f"in Flowhelm's folder, pip install '.[{extra}]'"
+        yield Finding(module, find_spec(module) is not None, purpose, remedy, optional=True)
+
+
+def _state_folder() -> Finding:
+    try:
+        is_usable = os.access(make_private_dir(state_dir()), os.W_OK)
+    except SetupError:
+        is_usable = False
+    return Finding(str(state_dir()), is_usable, "stored state", "set FLOWHELM_STATE_DIR to a folder you can write to")
+
+
+def _works(trial: str) -> bool:
+    sandbox = ["unshare", "--net", "--mount", "--pid", "--fork"]
+    return subprocess.run([*sandbox, "sh", "-c", trial], capture_output=True).returncode == 0

@@ -1,0 +1,95 @@
+import json
+import os
+import re
+import socket
+import ssl
+
+import pytest
+import trustme
+from prometheus_client.parser import text_string_to_metric_families
+
+from mininet_scripts.system import wait_until
+from tests.programs.support import EXAMPLES, command, free_port, http_request, shake_hands
+
+
+@pytest.fixture
+def authority(tmp_path):
+    authority = trustme.CA()
+    own = authority.issue_cert("127.0.0.1")
+    own.private_key_pem.write_to_path(tmp_path / "key.pem")
+    own.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return authority
+
+
+def test_only_switches_that_the_authority_signed_get_in(launch, tmp_path, authority):
+    port = free_port()
+    tls = {"key": "key.pem", "certificate": "cert.pem", "authority": "ca.pem"}
+    settings = {"apps": ["controller_apps.api"], "listen_port": port, "tls": tls}
+    (tmp_path / "config.json").write_text(json.dumps({"controller": settings}))
+    controller = launch("--config", tmp_path / "config.json")
+    assert f"127.0.0.1:{port}, with mutual TLS" in controller.log()
+
+    def dial(dpid, signer):
+        context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+        if signer:
+            signer.issue_cert("switch").configure_cert(context)
+        return shake_hands(port, dpid, lambda plain: context.wrap_socket(plain, server_hostname="127.0.0.1"))
+
+    for attempt in (lambda: shake_hands(port, 1), lambda: dial(2, None), lambda: dial(3, trustme.CA())):
+        with pytest.raises(OSError):
+            attempt()
+    with socket.create_connection(("127.0.0.1", port)), dial(4, authority):  # A silent peer holds up no other.
+        assert wait_until(lambda: controller.api.get("/network")["switches"], 10)
+    assert [int(switch["dpid"]) for switch in controller.api.get("/network")["switches"]] == [4]
+    assert wait_until(lambda: "disconnected" in controller.log(), 10)
+    assert controller.log().count("refused the switch at 127.0.0.1") >= 3 and "Traceback" not in controller.log()
+
+
+def test_half_of_tls_is_never_taken_for_none(tmp_path, authority):
+    assert "needs both" in command("ryu-manager", "--ctl-cert", tmp_path / "cert.pem", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("slicng: {policy: nr}", "unknown section 'slicng'"),
+        ("controller: {listen_prot: 1}", "under controller: listen_prot: unknown key"),
+        ("controller: {topology: gone.yaml}", "gone.yaml: No such file"),
+        ("controller: {apps: [controller_apps.slicng]}", "cannot load controller_apps.slicng"),
+        ("controller: {tls: {key: key.pem, certificate: cert.pem}}", "tls.authority: Field required"),
+        ("controller: {tls: {key: ca.pem, certificate: cert.pem, authority: ca.pem}}", "cannot use the key"),
+    ],
+)
+def test_check_names_the_mistake(tmp_path, authority, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    (line,) = command("flowhelm", "check", tmp_path / "bad.yaml", status=2).stderr.splitlines()
+    assert message in line
+
+
+def test_the_example_config_is_good_from_any_folder(tmp_path):
+    assert "is good" in command("flowhelm", "check", EXAMPLES / "flowhelm.yaml", cwd=tmp_path).stdout
+
+
+def test_metrics_keep_a_users_names_whole(launch, tmp_path):
+    name = 'a"b\\c} 1'
+    (tmp_path / "net.json").write_text(json.dumps({"switches": {name: {"dpid": 1}, "b": {}}, "links": [[name, "b"]]}))
+    controller = launch("--topology", tmp_path / "net.json", "controller_apps.api")
+    with shake_hands(controller.port, 1):
+        assert wait_until(lambda: controller.api.get("/network")["switches"], 10)
+        text = http_request(controller, "/metrics", controller.api.token())[1].decode()
+    samples = {family.name: family.samples for family in text_string_to_metric_families(text)}
+    assert [(sample.labels, sample.value) for sample in samples["flowhelm_switch_connected"]] == [({"switch": name}, 1)]
+    assert samples["process_resident_memory_bytes"][0].value > 0
+
+
+def test_doctor_names_a_missing_package(tmp_path):
+    program = "import shutil, sys; shutil.which = lambda _: None; from flowhelm.cli.main import main; main()"
+    report = command("python", "-c", program, "doctor", status=1).stdout
+    assert re.search(r"MISSING +ovs-vswitchd +the testbed: sudo apt-get install openvswitch-switch", report)
+
+
+@pytest.mark.parametrize(("typed", "offer"), [("flowhelm sl", "slices"), ("flowhelm slices add --band", "--bandwidth")])
+def test_the_shell_completes_commands_and_options(typed, offer):
+    asked = {"_FLOWHELM_COMPLETE": "complete_bash", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
+    assert command("flowhelm", env=os.environ | asked).stdout.split() == [offer]
