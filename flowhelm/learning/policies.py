@@ -17,13 +17,15 @@ class Catalogue(Generic[T]):
     """The policies of one kind. `T` is something to call: a function, or a class whose instances decide."""
 
     kind: str  # As in "there is no admission policy 'x'".
-    built_in: Mapping[str, T | str]  # Text is `module:name`, imported only when that policy is asked for.
+    built_in: Mapping[str, T | str | Path]  # A model file or `module:name` is loaded only when it is asked for.
     from_model: Callable[[Path], T]
 
     def find(self, name: str) -> T:
         if name.lower().endswith(".onnx"):
             return self.from_model(Path(name))
         if policy := self.built_in.get(name.strip().lower()):
+            if isinstance(policy, Path):
+                return self.from_model(policy)
             return cast(T, pkgutil.resolve_name(policy)) if isinstance(policy, str) else policy
         if ":" in name:
             return cast(T, self._find_in_code(name))
