@@ -7,7 +7,7 @@ import struct
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,10 @@ _ports = itertools.count(20_000)
 
 def new_port() -> int:
     return next(_ports)
+
+
+def family_of(address: str) -> int:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def open_socket(host: Any, family: int = socket.AF_INET, kind: int = socket.SOCK_DGRAM, port: int = 0) -> socket.socket:
@@ -103,6 +107,27 @@ class Arrival(NamedTuple):
     size: int
 
 
+def stamp_arrivals(receiver: socket.socket) -> None:
+    receiver.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+
+
+def drain_stamped(receiver: socket.socket) -> Iterator[tuple[bytes, Any, float]]:
+    """Like `drain`, with the time that the kernel gave each packet."""
+    with suppress(BlockingIOError):
+        while True:
+            data, ((_, _, stamp),), _, sender = receiver.recvmsg(2048, 64, socket.MSG_DONTWAIT)
+            seconds, nanoseconds = struct.unpack("ll", stamp)
+            yield data, sender, seconds + nanoseconds / 1e9
+
+
+def read_arrivals(receiver: socket.socket) -> list[Arrival]:
+    arrivals = []
+    for data, _, received in drain_stamped(receiver):
+        number, sent = _STAMP.unpack_from(data)
+        arrivals.append(Arrival(number, sent, received, len(data)))
+    return arrivals
+
+
 class _Traffic:
     """Runs inside a `with` block. Times are those of `time.time`."""
 
@@ -139,7 +164,28 @@ class _Traffic:
         raise NotImplementedError
 
 
-class Stream(_Traffic):
+class Numbered(_Traffic):
+    """Sends numbered UDP packets at a steady rate."""
+
+    def __init__(self, source: Any, address: str, per_second: float, size: int, port: int | None) -> None:
+        super().__init__(port)
+        self.sent = 0
+        self._per_second, self._size, self._address = per_second, size, (address, self.port)
+        self._out = self._sockets.enter_context(open_socket(source, family_of(address), port=self.port))
+
+    def _send(self) -> None:
+        start = time.time()
+        while self._is_sending():
+            for _ in range(min(int((time.time() - start) * self._per_second) + 1 - self.sent, 100)):
+                with suppress(OSError):  # It counts as sent, and so as lost.
+                    self._out.sendto(
+                        _STAMP.pack(self.sent, time.time()).ljust(self._size), socket.MSG_DONTWAIT, self._address
+                    )
+                self.sent += 1
+            time.sleep(max(start + self.sent / self._per_second - time.time(), 0.0005))
+
+
+class Stream(Numbered):
     """Numbered UDP packets, with the same port at both ends."""
 
     def __init__(
@@ -151,13 +197,10 @@ class Stream(_Traffic):
         port: int | None = None,
         dscp: int = 0,
     ) -> None:
-        super().__init__(port)
-        self.sent = 0
-        self._per_second, self._size, self._address = per_second, size, (destination.IP(), self.port)
-        self._out = self._sockets.enter_context(open_socket(source, port=self.port))
+        super().__init__(source, destination.IP(), per_second, size, port)
         self._out.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, dscp << 2)
         self._in = self._sockets.enter_context(open_socket(destination, port=self.port))
-        self._in.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        stamp_arrivals(self._in)
 
     @classmethod
     def at_rate(
@@ -180,29 +223,11 @@ class Stream(_Traffic):
     def number_in(payload: bytes) -> int:
         return int(_STAMP.unpack_from(payload)[0])
 
-    def _send(self) -> None:
-        start = time.time()
-        while self._is_sending():
-            for _ in range(min(int((time.time() - start) * self._per_second) + 1 - self.sent, 100)):
-                with suppress(OSError):  # It counts as sent, and so as lost.
-                    self._out.sendto(
-                        _STAMP.pack(self.sent, time.time()).ljust(self._size), socket.MSG_DONTWAIT, self._address
-                    )
-                self.sent += 1
-            time.sleep(max(start + self.sent / self._per_second - time.time(), 0.0005))
-
     def _receive(self) -> None:
         """The kernel stamps each arrival, so reading can wait, and take little from the network's CPU."""
-        while True:
-            is_last = self._stop_receiving.wait(0.05)
-            with suppress(BlockingIOError):
-                while True:
-                    data, ((_, _, stamp),), _, _ = self._in.recvmsg(2048, 64, socket.MSG_DONTWAIT)
-                    seconds, nanoseconds = struct.unpack("ll", stamp)
-                    number, sent = _STAMP.unpack_from(data)
-                    self.arrivals.append(Arrival(number, sent, seconds + nanoseconds / 1e9, len(data)))
-            if is_last:
-                return
+        while not self._stop_receiving.wait(0.05):
+            self.arrivals += read_arrivals(self._in)
+        self.arrivals += read_arrivals(self._in)
 
 
 class Transfer(_Traffic):
