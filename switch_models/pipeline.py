@@ -23,7 +23,6 @@ class Table(IntEnum):
     TREE = 54  # Each multicast tree's branches.
     ELEPHANT_PATH = 57  # The paths that elephants are steered onto.
     DELIVER = 60  # At the last switch: the destination host's port.
-    DELIVERED = 61  # Shows the agent what its hosts receive.
     MEMBERS = 65  # Which host ports want this group from this source?
     SNOOP = 66  # IGMP and MLD, rate-limited, to the controller.
     NEW_STREAM = 67  # A rate-limited copy of a stream that has no tree yet.
@@ -100,8 +99,7 @@ PIPELINE = {
     Table.SLICE_PATH: _layout(Stage.PATHS, "vlan_vid eth_dst"),
     Table.TREE: _layout(Stage.PATHS, "vlan_vid eth_type ipv4_dst ipv6_dst", Table.MEMBERS),
     Table.ELEPHANT_PATH: _layout(Stage.ROUTES, "vlan_vid", Table.DELIVER),
-    Table.DELIVER: _layout(Stage.PATHS, "eth_dst", Table.DELIVERED, Table.MEMBERS),
-    Table.DELIVERED: _layout(Stage.PATHS, "", Table.AGENT),
+    Table.DELIVER: _layout(Stage.PATHS, "eth_dst", Table.MEMBERS),
     Table.MEMBERS: _layout(Stage.PATHS, "eth_type ipv4_src ipv4_dst ipv6_src ipv6_dst"),
     Table.SNOOP: _layout(Stage.PORTS, "in_port"),
     Table.NEW_STREAM: _layout(Stage.PORTS, "in_port"),

@@ -124,7 +124,7 @@ def host_entries(host: Host, label: int, edge_switches: Iterable[int]) -> Iterat
     owner, (dpid, port) = host_owner(host.mac), host.port
     yield dpid, owner.rule(Table.SOURCE, 200, goto=Table.SLICE, in_port=port, eth_src=host.mac)
     yield dpid, owner.rule(Table.DESTINATION, 200, Output(port), eth_dst=host.mac)
-    yield dpid, owner.rule(Table.DELIVER, 100, Output(port), goto=Table.DELIVERED, eth_dst=host.mac)
+    yield dpid, owner.rule(Table.DELIVER, 100, Output(port), eth_dst=host.mac)
     remote = owner.rule(Table.DESTINATION, 200, *push_tag(Lane.ROUTE, label), goto=Table.ROUTE, eth_dst=host.mac)
     yield from ((other, remote) for other in edge_switches if other != dpid)
 
