@@ -4,10 +4,12 @@ They sit on an ifb device, to which the port's packets are diverted. All ports o
 one socket buffer, so a backlog on the port itself would make every other port drop packets too.
 """
 
+import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from controller_apps.slicing.rules import TCP_BURST_SECONDS
+from mininet_scripts.system import run, run_batch
 from switch_models.pipeline import PROBE_ETH_TYPE, Lane
 
 _FRAME = 1518
@@ -67,6 +69,13 @@ def queue_commands(port: str, ifb: str, rate: int) -> Iterator[str]:
     program = ",".join([str(len(_CLASSIFIER)), *(" ".join(map(str, step)) for step in _CLASSIFIER)])
     yield f"filter add dev {ifb} parent 1: protocol all bpf bytecode '{program}'"
     yield from redirect_commands(port, "egress", ifb)
+
+
+def set_buffers(size: int) -> None:
+    """Gives each queue of ordinary traffic this many bytes. Only for a sandbox, where all that is shaped is ours."""
+    shaped = [qdisc["dev"] for qdisc in json.loads(run("tc", "-json", "qdisc")) if qdisc["kind"] == "htb"]
+    queues = (f"dev {ifb} parent 1:{queue.minor:x}" for ifb in shaped for queue in (_BEST_EFFORT, _BULK))
+    run_batch("tc", lines=(f"qdisc replace {queue} bfifo limit {size}" for queue in queues))
 
 
 def redirect_commands(device: str, direction: str, target: str) -> Iterator[str]:

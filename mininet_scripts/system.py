@@ -14,6 +14,8 @@ PACKAGES = {
     "ifconfig": "net-tools",
     "tc": "iproute2",
     "ethtool": "ethtool",
+    "vde_switch": "vde-switch",
+    "wirefilter": "vde-wirefilter",
     "unshare": "util-linux",
 }
 

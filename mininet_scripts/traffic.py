@@ -231,15 +231,20 @@ class Stream(Numbered):
 
 
 class Transfer(_Traffic):
-    """A TCP connection that sends as fast as it can."""
+    """A TCP connection that sends as fast as it can. Its two ports sway its path."""
 
     def __init__(
-        self, source: Any, destination: Any, port: int | None = None, congestion_control: str | None = None
+        self,
+        source: Any,
+        destination: Any,
+        port: int | None = None,
+        congestion_control: str | None = None,
+        source_port: int = 0,
     ) -> None:
         super().__init__(port)
         with open_socket(destination, kind=socket.SOCK_STREAM, port=self.port) as listener:
             listener.listen()
-            self._out = self._sockets.enter_context(open_socket(source, kind=socket.SOCK_STREAM))
+            self._out = self._sockets.enter_context(open_socket(source, kind=socket.SOCK_STREAM, port=source_port))
             # Closing resets the connection, so that nothing goes on being sent afterwards.
             self._out.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             if congestion_control:

@@ -14,6 +14,9 @@ need ping iputils-ping
 need iperf3 iperf3
 need tcpdump tcpdump
 need unshare util-linux
+need vde_switch vde-switch
+need wirefilter vde-wirefilter
+need curl curl
 for package in "$@"; do need "$package" "$package"; done
 "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing="$missing $(basename "$PYTHON")-venv"
 

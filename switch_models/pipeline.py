@@ -27,6 +27,7 @@ class Table(IntEnum):
     SNOOP = 66  # IGMP and MLD, rate-limited, to the controller.
     NEW_STREAM = 67  # A rate-limited copy of a stream that has no tree yet.
     REPORT = 70  # A rate-limited copy to the controller.
+    RATE = 71  # Hosts' reports of their paced flows, rate-limited, to the controller.
 
 
 class Stage(IntEnum):
@@ -61,7 +62,12 @@ PIPELINE = {
         Table.AGENT_REPORT,
     ),
     Table.SOURCE: _layout(
-        Stage.STEERING, "in_port eth_src eth_type ip_proto icmpv6_type", Table.SLICE, Table.DESTINATION, Table.REPORT
+        Stage.STEERING,
+        "in_port eth_src eth_type ip_proto icmpv6_type udp_dst",
+        Table.SLICE,
+        Table.DESTINATION,
+        Table.REPORT,
+        Table.RATE,
     ),
     Table.SLICE: _layout(
         Stage.STEERING,
@@ -104,6 +110,7 @@ PIPELINE = {
     Table.SNOOP: _layout(Stage.PORTS, "in_port"),
     Table.NEW_STREAM: _layout(Stage.PORTS, "in_port"),
     Table.REPORT: _layout(Stage.PORTS, "in_port"),
+    Table.RATE: _layout(Stage.PORTS, "in_port"),
 }
 
 
@@ -145,6 +152,7 @@ GROUP_IDS = range(100_000, 300_000)
 METER_IDS = range(20_000, 60_000)
 TREE_GROUP_IDS = range(170_000, 200_000)  # Above the highest port number in that block.
 MULTICAST_METER_IDS = range(55_000, 56_000)  # Above the slices', which go by label.
+RATE_METER_IDS = range(57_000, 58_000)
 
 
 class GroupBlock(IntEnum):
@@ -177,6 +185,7 @@ class Kind(IntEnum):
     AGENT = 0x30
     ELEPHANT = 0x31
     ELEPHANT_PATH = 0x32
+    RATE = 0x40
     USER = 0x80
 
 

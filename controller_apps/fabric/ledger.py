@@ -29,7 +29,7 @@ class Ledger:
         self._reservations: dict[Owner, Mapping[Link, int]] = {}
         self._reserved: Counter[Link] = Counter()
         self._samples: dict[PortId, tuple[float, int]] = {}
-        self._loads: dict[PortId, float] = {}
+        self._loads: dict[PortId, tuple[float, float]] = {}  # Each with the time of the poll before its last.
         self.figures: dict[Link, Figures] = {}
 
     def refresh(self) -> None:
@@ -54,7 +54,11 @@ class Ledger:
 
     def load(self, sender: PortId) -> float:
         """Bits a second that left this port, between the last two polls."""
-        return self._loads.get(sender, 0.0)
+        return self._loads[sender][0] if sender in self._loads else 0.0
+
+    def load_span(self, sender: PortId) -> tuple[float, float] | None:
+        """The times of those polls, so that an app can take its own traffic out of the load."""
+        return (self._loads[sender][1], self._samples[sender][0]) if sender in self._loads else None
 
     def reserve(self, owner: Owner, bandwidth: Mapping[Link, int]) -> None:
         """Replaces the owner's reservations. Each holds in both directions."""
@@ -71,7 +75,7 @@ class Ledger:
             port = PortId(dpid, number)
             then, sent_before = self._samples.setdefault(port, (now, sent_bytes))
             if now - then >= _SHORTEST_SAMPLE_SECONDS:
-                self._loads[port] = max(sent_bytes - sent_before, 0) * 8 / (now - then)
+                self._loads[port] = max(sent_bytes - sent_before, 0) * 8 / (now - then), then
                 self._samples[port] = now, sent_bytes
 
     def _figures(self, link: Link, index: int, count: int) -> Figures:
