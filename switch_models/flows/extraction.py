@@ -2,24 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from flowhelm.core.output import note
 from switch_models.flows.captures import read_packets
 from switch_models.flows.history import History
-from switch_models.flows.records import HEAD, HEAD_PACKETS, IDLE, SECOND, Records, head_bytes
-from switch_models.flows.tracker import FlowTracker, Integers
+from switch_models.flows.records import HEAD, HEAD_PACKETS, IDLE, SAMPLE, SECOND, Flows, Records, head_bytes
+from switch_models.flows.tracker import FlowTracker
 
 MAX_OPEN_FLOWS = 2**21
 # The agent learns a flow's size from its entry's counter, once the entry has idled out and that has been noticed.
 SIZE_KNOWN_AFTER = IDLE + 2 * SECOND
-
-
-class Flows(NamedTuple):
-    heads: Records
-    sizes: Integers
 
 
 def read_flows(path: Path, packets: int = HEAD_PACKETS, warn: Callable[[str], None] = note) -> Flows:
@@ -32,11 +26,12 @@ def read_flows(path: Path, packets: int = HEAD_PACKETS, warn: Callable[[str], No
 
 
 def extract(batches: Iterable[Records], tracker: FlowTracker) -> Flows:
-    found, judged = [np.empty(0, HEAD)], [np.empty(0, np.int64)]
+    found, replied, judged = [np.empty(0, HEAD)], [np.empty((0, HEAD_PACKETS), SAMPLE)], [np.empty(0, np.int64)]
     sizes, ends = np.zeros((2, 0), np.int64)
     count = now = 0
     for packets in filter(len, batches):
-        heads, completing, numbers = tracker.feed(packets)
+        replies = np.zeros((len(packets), HEAD_PACKETS), SAMPLE)
+        heads, completing, numbers = tracker.feed(packets, replies)
         # History follows the file's order, even where its times go backwards.
         clock = np.maximum.accumulate(np.maximum(packets["time"], now))
         now = clock[-1]
@@ -48,8 +43,9 @@ def extract(batches: Iterable[Records], tracker: FlowTracker) -> Flows:
         np.add.at(sizes, numbers[later], packets["size"][later].astype(np.int64))
         np.maximum.at(ends, numbers[later], clock[later])
         found.append(heads)
+        replied.append(replies[: len(heads)].copy())
         judged.append(clock[completing])
-    flows = Flows(np.concatenate(found), sizes[:count])
+    flows = Flows(np.concatenate(found), sizes[:count], np.concatenate(replied))
     order = np.concatenate([*judged, ends[:count] + SIZE_KNOWN_AFTER]).argsort(kind="stable")
-    History().replay(*flows, np.where(order < count, order, ~(order - count)))
+    History().replay(flows.heads, flows.sizes, np.where(order < count, order, ~(order - count)))
     return flows

@@ -1,25 +1,29 @@
-"""How large the finished flows were that had something in common with a new one."""
+"""What became of the earlier flows that had something in common with a new one."""
+
+import math
 
 import numpy as np
 from numba import njit
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from switch_models.flows.records import ELEPHANT_BYTES, HEAD_PACKETS, HISTORY_SHAPE, Records
+from switch_models.flows.records import ELEPHANT_BYTES, HEAD_PACKETS, MEMORIES, Records
 from switch_models.flows.tracker import Integers, mix
 
-_MEMORY = 32  # A mean gives a new flow at least one part in this many.
-_KIN = HISTORY_SHAPE[0]
-_ROW = np.dtype([("kin", "<i8"), ("values", "<f4", HISTORY_SHAPE[1:])])
+_WAYS = 4
+_SIZES_IN_MEAN, _GAPS_IN_MEAN = 32, 8  # Past so many, a mean forgets its oldest values.
+_ENDED, _ELEPHANTS, _MEAN_SIZE, _LAST_SIZE, _LAST_GAP, _MEAN_GAP = range(len(MEMORIES))
+# Sizes and gaps are kept as 8 log2 of bytes and microseconds, and shares in 255ths, so that each fits a byte.
+_ROW = np.dtype([("kin", "<i8"), ("arrived", "<i8"), ("memories", "<f4", (len(MEMORIES),))])
 
 
 class History:
-    """A fixed table, in which a new kind of flow takes the row of the one that it collides with."""
+    """A fixed table. A new kin takes the row that has gone longest without a flow, of the few that it may use."""
 
-    def __init__(self, rows: int = 2**18) -> None:
-        self._rows = np.zeros(max(rows, 1), _ROW)
+    def __init__(self, rows: int = 2**17) -> None:
+        self._rows = np.zeros(rows + _WAYS, _ROW)
 
     def recall(self, heads: Records) -> None:
-        """Fills in the `history` of new heads."""
+        """Fills in the `history` of new heads, and notes that they came."""
         self.replay(heads, np.zeros(len(heads), np.int64), np.arange(len(heads)))
 
     def learn(self, heads: Records, sizes: ArrayLike) -> None:
@@ -33,33 +37,66 @@ class History:
 
 @njit(cache=True)
 def _kin(head: np.void) -> tuple[int, ...]:
+    """A hash for each of `KIN`. The lower port is taken for the server's, and the two directions are kept apart."""
     key = head["key"]
     sport, dport = key[4] >> 16 & 0xFFFF, key[4] & 0xFFFF
     src, dst = mix(mix(1, key[0]), key[1]), mix(mix(2, key[2]), key[3])
-    port = mix(key[4] >> 32, sport if sport <= dport else -dport)  # The lower port is taken for the server's.
-    service = mix(port, src if sport <= dport else dst)
-    sent = heard = service
+    port = mix(mix(3, key[4] >> 32), sport if sport <= dport else -dport)
+    service, pair = mix(port, src if sport <= dport else dst), mix(mix(mix(4, port), src), dst)
+    payloads, shape, opening = 5, 6, 0
     for place in range(HEAD_PACKETS):
-        sent = mix(sent, head["forward"][place]["payload"])
-        heard = mix(heard, head["reverse"][place]["payload"])
-    pair = mix(mix(port, src), dst)
-    return port, service, pair, mix(pair, key[4]), mix(sent, 1), mix(heard, 2)
+        payload, flags = int(head["forward"][place]["payload"]), head["forward"][place]["flags"]
+        payloads = mix(payloads, payload)
+        shape = mix(shape, math.frexp(float(payload))[1] << 8 | flags)
+        opening = opening or payload
+    return (
+        port,
+        service,
+        mix(service, payloads),
+        mix(service, opening),
+        mix(service, shape),
+        pair,
+        mix(pair, opening),
+        mix(pair, shape),
+        mix(pair, key[4]),
+    )
+
+
+@njit(cache=True, inline="always")
+def _place_of(rows: Records, kin: int) -> int:
+    """Its row, or else the one to give it."""
+    first = stalest = (kin >> 32 & 0xFFFFFFFF) * (len(rows) - _WAYS) >> 32
+    for place in range(first, first + _WAYS):
+        if rows[place]["kin"] == kin:
+            return place
+        if rows[place]["arrived"] < rows[stalest]["arrived"]:
+            stalest = place
+    return stalest
 
 
 @njit(cache=True)
-def _replay(rows: Records, heads: Records, sizes: NDArray[np.int64], events: Integers) -> None:
+def _scaled(value: float) -> float:
+    return min(8 * math.log2(max(value, 2)), 255)
+
+
+@njit(cache=True)
+def _replay(rows: Records, heads: Records, sizes: Integers, events: Integers) -> None:
     for event in events:
-        head = heads[max(event, ~event)]
-        for place, kin in enumerate(_kin(head)):
-            row = rows[kin % len(rows)]
-            values = row["values"]
+        head, size = heads[max(event, ~event)], sizes[max(event, ~event)]
+        for which, kin in enumerate(_kin(head)):
+            row = rows[_place_of(rows, kin)]
+            memories = row["memories"]
             if event >= 0:
-                for column in range(len(values)):
-                    head["history"][place, column] = values[column] if row["kin"] == kin else 0
-                continue
-            if row["kin"] != kin:
-                row["kin"], values[:] = kin, 0
-            values[0] = min(values[0] + 1, _MEMORY)
-            values[3] = np.log2(max(sizes[~event], 1))
-            values[1] += ((sizes[~event] > ELEPHANT_BYTES) - values[1]) / values[0]
-            values[2] += (values[3] - values[2]) / values[0]
+                if row["kin"] == kin:
+                    gap = memories[_LAST_GAP] = _scaled(abs(head["start"] - row["arrived"]) / 1000)
+                    memories[_MEAN_GAP] += (gap - memories[_MEAN_GAP]) / (_GAPS_IN_MEAN if memories[_MEAN_GAP] else 1)
+                else:
+                    row["kin"], memories[:] = kin, 0
+                row["arrived"] = head["start"]
+                for column in range(len(memories)):
+                    head["history"][which, column] = memories[column] + 0.5
+            elif row["kin"] == kin:
+                ended = memories[_ENDED] = min(memories[_ENDED] + 1, _SIZES_IN_MEAN)
+                memories[_ELEPHANTS] += (255 * (size > ELEPHANT_BYTES) - memories[_ELEPHANTS]) / ended
+                memories[_LAST_SIZE] = _scaled(float(size))
+                memories[_MEAN_SIZE] += (memories[_LAST_SIZE] - memories[_MEAN_SIZE]) / ended

@@ -12,6 +12,7 @@ SECOND = 10**9  # Times are Unix nanoseconds.
 IDLE = 5 * SECOND  # A longer silence ends a flow.
 HEAD_PACKETS = 5
 ELEPHANT_BYTES = 10_000  # An elephant is larger.
+CUT = 0.5  # A classifier's score from which a flow counts as an elephant.
 TCP, UDP = 6, 17
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 
@@ -32,18 +33,23 @@ PACKET = np.dtype([_KEY, ("time", "<i8"), ("frame", "<i4"), *_HEADERS])  # `fram
 # One of a flow's first packets, `at` microseconds after the flow's start. All zero if it has not come.
 SAMPLE = np.dtype([("at", "<i4"), *_HEADERS])
 
-HISTORY_SHAPE = 6, 4  # See `history.py`.
+# What an earlier flow may share with a new one, and what is remembered of each such kin. See `history.py`.
+KIN = "port", "service", "payloads", "opening", "shape", "pair", "pair_opening", "pair_shape", "connection"
+MEMORIES = "ended", "elephants", "mean_size", "last_size", "last_gap", "mean_gap"
 
-# All that a verdict may use: what is known of a flow when its fifth packet comes.
+# All that a verdict may use: what the agent knows of a flow when its fifth packet comes. A report carries one.
 HEAD = np.dtype(
-    [
-        _KEY,
-        ("start", "<i8"),
-        ("forward", SAMPLE, (HEAD_PACKETS,)),
-        ("reverse", SAMPLE, (HEAD_PACKETS,)),
-        ("history", "<f4", HISTORY_SHAPE),
-    ]
+    [_KEY, ("start", "<i8"), ("forward", SAMPLE, (HEAD_PACKETS,)), ("history", "u1", (len(KIN), len(MEMORIES)))]
 )
+
+
+class Flows(NamedTuple):
+    """Flows that have ended, to learn from or to test on."""
+
+    heads: Records
+    sizes: NDArray[np.int64]
+    # The `SAMPLE`s that had come the other way. No agent sees them, so they serve only to measure their worth.
+    replies: Records
 
 
 class FlowKey(NamedTuple):

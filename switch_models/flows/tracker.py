@@ -22,10 +22,12 @@ _SLOT = np.dtype(
         ("number", "<i8"),
         *((name, "<i4") for name in ("seen", "chained", "older", "newer")),
         ("start", "<i8"),
+        ("age", "<i8"),  # At the last packet of its head.
         ("samples", SAMPLE, (HEAD_PACKETS,)),
     ]
 )
 _USED, _NUMBERED, _DROPPED = range(3)
+_NO_REPLIES = np.zeros((0, HEAD_PACKETS), SAMPLE)
 
 
 class Tracked(NamedTuple):
@@ -51,11 +53,12 @@ class FlowTracker:
         """How many flows were forgotten for want of room before they had ended."""
         return int(self._counts[_DROPPED])
 
-    def feed(self, packets: Records) -> Tracked:
-        heads = np.empty(len(packets), HEAD)
+    def feed(self, packets: Records, replies: Records = _NO_REPLIES) -> Tracked:
+        """Each head's `Flows.replies` go into the rows of `replies`, which must be zero."""
+        heads = np.zeros(len(packets), HEAD)
         completing, numbers = np.empty((2, len(packets)), np.int64)
         table = self._slots, self._buckets, self._counts, self._salt
-        count = _feed(*table, self._packets, np.ascontiguousarray(packets), heads, completing, numbers)
+        count = _feed(*table, self._packets, np.ascontiguousarray(packets), heads, replies, completing, numbers)
         return Tracked(heads[:count].copy(), completing[:count], numbers)
 
 
@@ -96,7 +99,8 @@ def _find(slots: Records, buckets: NDArray[np.int32], salt: int, key: tuple[int,
 def _claim(slots: Records, buckets: NDArray[np.int32], counts: Integers, salt: int, packet: np.void) -> int:
     """A slot for a new key: the oldest if its flow is long over or all are in use, and else a fresh one."""
     index = int(slots[0]["newer"])
-    silence = packet["time"] - slots[index]["last"]
+    # By the earlier of two packets, so that one stray time ends no flow.
+    silence = min(packet["time"], slots[slots[0]["older"]]["last"]) - slots[index]["last"]
     if index and (silence > _REMEMBERED or counts[_USED] == len(slots) - 1):
         counts[_DROPPED] += silence <= IDLE
         bucket = _bucket(_key_of(slots[index]), salt, len(buckets))
@@ -127,20 +131,20 @@ def _make_newest(slots: Records, index: int) -> None:
 
 
 @njit(cache=True)
-def _fill(head: np.void, slot: np.void, reverse: np.void, nothing: np.void) -> None:
-    """Of the reverse direction only the head counts, because the agent sees no more of it."""
+def _fill(head: np.void, slot: np.void) -> None:
     for word in range(5):
         head["key"][word] = slot["key"][word]
     head["start"] = slot["start"]
-    head["history"][:] = 0
-    known = reverse["seen"]
-    if known and abs(slot["last"] - reverse["start"] - 1000 * reverse["samples"][known - 1]["at"]) > _REMEMBERED:
-        known = 0
-    for place in range(HEAD_PACKETS):
-        head["forward"][place] = slot["samples"][place] if place < slot["seen"] else nothing
-        head["reverse"][place] = reverse["samples"][place] if place < known else nothing
-        if place < known:
-            head["reverse"][place]["at"] += (reverse["start"] - slot["start"]) // 1000
+    for place in range(slot["seen"]):
+        head["forward"][place] = slot["samples"][place]
+
+
+@njit(cache=True)
+def _fill_replies(replies: Records, slot: np.void, reverse: np.void) -> None:
+    if abs(slot["start"] + slot["age"] - reverse["start"] - reverse["age"]) <= _REMEMBERED:
+        for place in range(reverse["seen"]):
+            replies[place] = reverse["samples"][place]
+            replies[place]["at"] += (reverse["start"] - slot["start"]) // 1000
 
 
 @njit(cache=True)
@@ -152,6 +156,7 @@ def _feed(
     head_packets: int,
     packets: Records,
     heads: Records,
+    replies: Records,
     completing: Integers,
     numbers: Integers,
 ) -> int:
@@ -163,17 +168,20 @@ def _feed(
         _make_newest(slots, index)
         slot = slots[index]
         if not slot["seen"] or time - slot["last"] > IDLE:
-            slot["start"], slot["last"], slot["seen"], slot["number"] = time, time, 0, -1
-        slot["last"] = max(time, slot["last"])  # A step back in time is a gap of 0.
+            slot["start"], slot["last"], slot["age"], slot["seen"], slot["number"] = time, time, 0, 0, -1
+        gap, slot["last"] = max(time - slot["last"], 0), time  # A step back in time is no silence.
         if slot["seen"] < head_packets:
             sample = slot["samples"][slot["seen"]]
-            sample["at"] = (slot["last"] - slot["start"]) // 1000
+            slot["age"] += gap
+            sample["at"] = slot["age"] // 1000
             sample["size"], sample["payload"], sample["ttl"] = packet["size"], packet["payload"], packet["ttl"]
             sample["seq"], sample["ack"] = packet["seq"], packet["ack"]
             sample["window"], sample["flags"] = packet["window"], packet["flags"]
             slot["seen"] += 1
             if slot["seen"] == head_packets:
-                _fill(heads[count], slot, slots[_find(slots, buckets, salt, _reversed(key))], slots[0]["samples"][0])
+                _fill(heads[count], slot)
+                if count < len(replies):
+                    _fill_replies(replies[count], slot, slots[_find(slots, buckets, salt, _reversed(key))])
                 completing[count], slot["number"] = place, counts[_NUMBERED]
                 counts[_NUMBERED] += 1
                 count += 1

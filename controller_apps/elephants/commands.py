@@ -1,0 +1,179 @@
+"""`flowhelm elephants`."""
+
+import shlex
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from controller_apps.elephants.recipes import METHODS, Recipe
+from flowhelm.core.errors import InputError
+from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
+from flowhelm.learning.training import prepare_to_train, require_train_extra
+
+if TYPE_CHECKING:
+    from controller_apps.elephants.evaluate import Result
+
+
+class SplitName(StrEnum):
+    RANDOM = "random"
+    TIME = "time"
+
+
+_POLICY_HELP = f"{', '.join(METHODS)}, MODEL.onnx or FILE.py:NAME."
+_BYTES_HELP = "An elephant is a flow of more bytes than this."
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Captures, or flows that the agent collected.")]
+Recall = Annotated[
+    float, typer.Option(min=0, max=1, help="The share of elephants that the default method aims to find.")
+]
+Epochs = Annotated[int, typer.Option(min=1, help="Of each of Res-AM's networks.")]
+
+elephants = typer.Typer(
+    help="Find elephant flows, in a capture or live, and train the models that do.",
+    no_args_is_help=True,
+    add_completion=False,
+)
+
+
+@elephants.command()
+def predict(
+    capture: Annotated[Path, typer.Argument(help="A pcap or pcapng file, compressed or not.")],
+    policy: Annotated[str, typer.Option("--policy", "--model", help=_POLICY_HELP)] = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Judge each flow of a capture by its first five packets, as the agent and the controller would."""
+    from controller_apps.elephants.policies import Cascade
+    from switch_models.flows.classifiers import details_of
+    from switch_models.flows.extraction import read_flows
+    from switch_models.flows.records import CUT, flow_keys
+
+    cascade = Cascade.find(policy)
+    packets = details_of(cascade.fine).packets
+    heads, sizes, _ = read_flows(capture, packets)
+    order = heads["start"].argsort(kind="stable")
+    heads, sizes = heads[order], sizes[order]
+    scores = cascade(heads).astype(float)
+    starts = (heads["start"] // 1000 / 1e6).tolist()
+    flows = zip(
+        flow_keys(heads), starts, (scores >= CUT).tolist(), scores.round(4).tolist(), sizes.tolist(), strict=True
+    )
+    if as_json:
+        for key, start, is_elephant, score, size in flows:
+            print_json({**key._asdict(), "start": start, "elephant": is_elephant, "score": score, "bytes": size})
+    elif len(heads):
+        rows = (
+            [f"{start:.6f}", key, "elephant" if is_elephant else "mouse", f"{score:.2f}", size]
+            for key, start, is_elephant, score, size in flows
+        )
+        print_table(["start", "flow", "verdict", "score", "bytes"], rows)
+    if not len(heads):
+        note(f"{capture}: no flow reaches {packets} packets.")
+
+
+@elephants.command()
+def train(
+    files: Files,
+    out: Out = Path("elephants.onnx"),
+    method: Annotated[str, typer.Option("--method", "--policy", help=f"{', '.join(METHODS)}.")] = Recipe.method,
+    threshold: Annotated[int, typer.Option(min=1, help=_BYTES_HELP)] = Recipe.elephant_bytes,
+    packets: Annotated[int, typer.Option(min=3, max=5, help="Judge a flow at this packet.")] = Recipe.packets,
+    recall: Recall = Recipe.recall,
+    epochs: Epochs = Recipe.epochs,
+    seed: Seed = Recipe.seed,
+    credit: Annotated[str | None, typer.Option(help="Whose data it is, for the model's card.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train on 85% of the connections, and test on the rest. A pre-classifier is written as NAME.pre.onnx."""
+    recipe = Recipe(_method(method), seed, threshold, packets, recall, epochs)
+    prepare_to_train(out)
+    from controller_apps.elephants import datasets, evaluate
+    from controller_apps.elephants import train as training
+    from controller_apps.elephants.policies import Cascade
+    from switch_models.flows.preclassifier import beside
+
+    data = datasets.load(files, packets)
+    heads, sizes, _ = data.flows
+    learned, tested = datasets.split(heads, "random", seed)
+    names = [file.name for file in files]
+    options = (
+        f"--method {recipe.method} --threshold {threshold} --packets {packets} --recall {recall} --epochs {epochs}"
+    )
+    command = f"flowhelm elephants train {shlex.join(names)} {options} --seed {seed} --out {shlex.quote(out.name)}"
+    stages = training.train(data, learned, recipe, out, command, credit or ", ".join(names))
+    if stages.ranking:
+        note("Features by importance: " + ", ".join(f"{name} {share:.3f}" for name, share in stages.ranking))
+    note(f"Wrote {out}{f' and {beside(out)}' if stages.pre else ''}, from {learned.sum():,} flows.")
+    if tested.any():
+        trials = evaluate.try_stages(Cascade.find(str(out)), heads[tested], sizes[tested] > threshold)
+        _print(evaluate.gather(trials), as_json)
+
+
+@elephants.command()
+def evaluate(
+    files: Files,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option("--policy", "--model", help=f"{_POLICY_HELP} Repeat it. Default: the first four."),
+    ] = None,
+    split: Annotated[
+        SplitName | None,
+        typer.Option(
+            case_sensitive=False, help="Train each method anew on one part of the flows, and test on the other."
+        ),
+    ] = None,
+    threshold: Annotated[int | None, typer.Option(min=1, help=f"{_BYTES_HELP} Default: the first model's.")] = None,
+    packets: Annotated[
+        list[int] | None, typer.Option(min=3, max=5, help="With --split: judge at this packet. Repeat it. Default: 5.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="With --split: how many seeds to average.")] = 1,
+    seed: Seed = Recipe.seed,
+    recall: Recall = Recipe.recall,
+    epochs: Epochs = Recipe.epochs,
+    plot: Plot = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the paper's six metrics for each stage and for both together, beside the baselines."""
+    names = list(dict.fromkeys(policy or METHODS))
+    if not split and (packets or seeds > 1):
+        raise InputError("--packets and --seeds train new models, so they need --split random or --split time")
+    from controller_apps.elephants import evaluate as evaluation
+
+    if split:
+        require_train_extra()
+        recipes = [
+            Recipe(_method(name), seed + run, threshold or Recipe.elephant_bytes, count, recall, epochs)
+            for name in names
+            for count in sorted(set(packets or [Recipe.packets]))
+            for run in range(seeds)
+        ]
+        results = evaluation.evaluate_methods(files, recipes, split.value, jobs, scheduler)
+    else:
+        results = evaluation.evaluate_ready(files, names, threshold)
+    _print(results, as_json)
+    if plot:
+        evaluation.plot(results, plot)
+
+
+def _method(name: str) -> str:
+    if (method := name.strip().lower()) not in METHODS:
+        raise InputError(f"there is no method {name!r} to train: choose from {', '.join(METHODS)}")
+    return method
+
+
+def _print(results: Sequence["Result"], as_json: bool) -> None:
+    rows = []
+    for result in results:
+        metrics, truths = result.metrics, [trial.is_elephant for trial in result.trials]
+        row = {"policy": result.policy, "packets": result.packets, "stage": result.stage}
+        row |= {"flows": sum(map(len, truths)), "elephants": sum(int(truth.sum()) for truth in truths)}
+        if as_json:
+            means = {name: value.mean for name, value in metrics.items()}
+            print_json(row | means | {f"{name}_margin": value.margin for name, value in metrics.items()})
+        rows.append(row | {name: f"{value:.3f}" for name, value in metrics.items()})
+    if not as_json:
+        print_table(list(rows[0]), (list(row.values()) for row in rows))

@@ -1,0 +1,136 @@
+"""Tests classifiers on flows that they have not learned from."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from controller_apps.elephants.datasets import DataSet, Mask, Split, load, split
+from controller_apps.elephants.metrics import Metrics, measure
+from controller_apps.elephants.policies import Cascade
+from controller_apps.elephants.recipes import Recipe
+from flowhelm.core.errors import InputError
+from flowhelm.core.output import note
+from flowhelm.learning.intervals import Interval, interval
+from flowhelm.learning.sweeps import sweep
+from switch_models.flows.classifiers import ModelClassifier, Scores, details_of, pass_all
+from switch_models.flows.records import CUT, Records
+
+
+class Trial(NamedTuple):
+    policy: str
+    packets: int
+    stage: str  # "pre", "fine", or "both", which is also what a policy of one stage gives.
+    scores: Scores
+    is_elephant: Mask
+
+
+class Result(NamedTuple):
+    """The trials of one policy and stage, over all seeds."""
+
+    policy: str
+    packets: int
+    stage: str
+    trials: list[Trial]
+
+    @property
+    def metrics(self) -> dict[str, Interval]:
+        measured = [measure(trial.scores, trial.is_elephant, CUT) for trial in self.trials]
+        return {name: interval([float(getattr(one, name)) for one in measured]) for name in Metrics._fields}
+
+
+class _Case(NamedTuple):
+    data: DataSet
+    how: Split
+    recipe: Recipe
+
+
+def evaluate_ready(paths: Sequence[Path], names: Sequence[str], elephant_bytes: int | None) -> list[Result]:
+    """All on the same flows: those that none of the models has learned from."""
+    cascades = [Cascade.find(name) for name in names]
+    models = [cascade.fine for cascade in cascades if isinstance(cascade.fine, ModelClassifier)]
+    elephant_bytes = elephant_bytes or details_of((models or [pass_all])[0]).elephant_bytes
+    trials: list[Trial] = []
+    for packets in sorted({details_of(cascade.fine).packets for cascade in cascades}):
+        heads, sizes, _ = load(paths, packets).flows
+        unseen = ~np.any([_has_learned(model, heads) for model in models] or [np.zeros(len(heads))], axis=0)
+        if not unseen.all():
+            note(f"Left out {(~unseen).sum():,} of {len(heads):,} flows, which a model has learned from.")
+        for cascade in cascades:
+            if details_of(cascade.fine).packets == packets:
+                trials += try_stages(cascade, heads[unseen], sizes[unseen] > elephant_bytes)
+    return gather(trials)
+
+
+def evaluate_methods(
+    paths: Sequence[Path], recipes: Sequence[Recipe], how: Split, jobs: int | None, scheduler: str | None
+) -> list[Result]:
+    """Trains by each recipe on one part of the flows, and tests on the other."""
+    data = {packets: load(paths, packets) for packets in {recipe.packets for recipe in recipes}}
+    cases = [_Case(data[recipe.packets], how, recipe) for recipe in recipes]
+    return gather(trial for trials in sweep(_train_and_try, cases, "Training", jobs, scheduler) for trial in trials)
+
+
+def try_stages(cascade: Cascade, heads: Records, is_elephant: Mask) -> Iterator[Trial]:
+    packets = details_of(cascade.fine).packets
+    if not len(heads):
+        raise InputError(f"there is no flow of {packets} packets or more to test on")
+    if cascade.pre is not pass_all:
+        for stage, classifier in (("pre", cascade.pre), ("fine", cascade.fine)):
+            yield Trial(cascade.name, packets, stage, cascade.score(classifier, heads), is_elephant)
+    yield Trial(cascade.name, packets, "both", cascade(heads), is_elephant)
+
+
+def gather(trials: Iterable[Trial]) -> list[Result]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[trial.policy, trial.packets, trial.stage].append(trial)
+    return [Result(*key, group) for key, group in groups.items()]
+
+
+def plot(results: Sequence[Result], path: Path) -> None:
+    """Each policy's six metrics and its trade of precision for recall, and the MCC by N if there are several."""
+    from flowhelm.learning.plots import draw_curves, panels
+
+    verdicts = [result for result in results if result.stage == "both"]
+    counts = sorted({result.packets for result in verdicts})
+    latest = {result.policy: result for result in sorted(verdicts, key=lambda result: result.packets)}
+    curves = {policy: [result.metrics["mcc"] for result in verdicts if result.policy == policy] for policy in latest}
+    by_count = {policy: points for policy, points in curves.items() if len(points) == len(counts) > 1}
+    with panels(path, columns=2 + bool(by_count)) as (bars, trade, *rest):
+        width, places = 0.8 / len(latest), np.arange(len(Metrics._fields))
+        for number, (policy, result) in enumerate(latest.items()):
+            means, margins = zip(*((one.mean, one.margin or 0) for one in result.metrics.values()), strict=True)
+            bars.bar(places - 0.4 + (number + 0.5) * width, means, width, yerr=margins)
+            scores, is_elephant = result.trials[0].scores, result.trials[0].is_elephant
+            curve, chosen = (measure(scores, is_elephant, cuts) for cuts in (np.unique(scores), CUT))
+            (line,) = trade.plot(curve.recall, curve.precision, label=policy)
+            trade.plot(chosen.recall, chosen.precision, "o", color=line.get_color())
+        bars.set(xticks=places, xticklabels=Metrics._fields, ylim=(None, 1))
+        trade.set(xlabel="recall", ylabel="precision")
+        trade.legend(fontsize="small", frameon=False)
+        for axes in rest:
+            draw_curves(axes, counts, by_count, "packets seen", "mcc")
+            axes.set_xticks(counts)
+
+
+def _has_learned(model: ModelClassifier, heads: Records) -> Mask:
+    in_period = np.zeros(len(heads), bool)
+    for first, last in model.details.periods:
+        in_period |= (first <= heads["start"]) & (heads["start"] <= last)
+    return in_period & split(heads, "random", model.card.seed)[0]
+
+
+def _train_and_try(case: _Case) -> list[Trial]:
+    """By way of the model files, so that what is measured is what would run."""
+    from controller_apps.elephants.train import train
+
+    (heads, sizes, _), recipe = case.data.flows, case.recipe
+    learned, tested = split(heads, case.how, recipe.seed)
+    with tempfile.TemporaryDirectory() as folder:
+        train(case.data, learned, recipe, out := Path(folder, "model.onnx"))
+        cascade = Cascade.find(str(out))._replace(name=recipe.method)
+    return list(try_stages(cascade, heads[tested], sizes[tested] > recipe.elephant_bytes))
