@@ -17,6 +17,7 @@ COMMANDS = {
     "flows": ("controller_apps.fabric.commands:flows", "Show flow tables, with names, owners and counters."),
     "trace": ("controller_apps.fabric.commands:trace", "Show the way that a packet takes."),
     "slices": ("controller_apps.slicing.commands:slices", "Add, list, show and remove 5G slices."),
+    "elephants": ("controller_apps.elephants.commands:elephants", "Find elephant flows, in a capture or live."),
     "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
     "check": ("flowhelm.cli.configuring:check", "Check a config file."),
     "reload": ("flowhelm.cli.configuring:reload", "Have the controller read its config file again."),
