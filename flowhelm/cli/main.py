@@ -16,7 +16,7 @@ COMMANDS = {
     "testbed": ("mininet_scripts.commands:testbed", "Run Mininet and Open vSwitch in private namespaces."),
     "flows": ("controller_apps.fabric.commands:flows", "Show flow tables, with names, owners and counters."),
     "trace": ("controller_apps.fabric.commands:trace", "Show the way that a packet takes."),
-    "slices": ("controller_apps.slicing.commands:slices", "Add, list, show and remove 5G slices."),
+    "slices": ("controller_apps.slicing.commands:slices", "Ask for 5G slices, and simulate and train their admission."),
     "elephants": ("controller_apps.elephants.commands:elephants", "Find elephant flows, in a capture or live."),
     "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
     "check": ("flowhelm.cli.configuring:check", "Check a config file."),
