@@ -93,7 +93,7 @@ def _row(group: dict[str, Any]) -> list[object]:
 
 
 def _member_name(member: dict[str, Any]) -> str:
-    return member["port"] if " " in member["host"] else member["host"]
+    return str(member["port" if " " in member["host"] else "host"])
 
 
 def _some(names: list[str]) -> str:

@@ -15,6 +15,7 @@ from controller_apps.multicast.membership import Membership
 from controller_apps.multicast.messages import read_stream
 from controller_apps.multicast.model import Audience, LearnedGroup, Member, StaticGroup, Stream
 from controller_apps.multicast.querier import Querier
+from controller_apps.multicast.routers import Routers
 from controller_apps.multicast.settings import Settings
 from controller_apps.multicast.statics import Statics
 from controller_apps.multicast.streams import Streams
@@ -37,6 +38,7 @@ class Groups:
         self.settings, self.decisions = Settings(), Decisions()
         self.membership = Membership(fabric.network, self.settings)
         self._querier = Querier(self.membership, fabric.emit)
+        self.routers = Routers(fabric, self.membership)
         self.statics = Statics(fabric)
         self.streams = Streams(fabric, self.settings, lambda: self._now)
         self.improver = Improver(self.streams, submit, self.decisions)
@@ -63,6 +65,8 @@ class Groups:
     def configure(self, settings: Settings) -> None:
         old = self.settings
         self.settings = self.membership.settings = self.streams.settings = settings
+        if old.router_ports != settings.router_ports:
+            self._fabric.network.changed = True
         if (old.query_interval, old.robustness) != (settings.query_interval, settings.robustness):
             self._querier.start_over()
         if (old.solver, old.time_limit, old.min_saving) != (settings.solver, settings.time_limit, settings.min_saving):
@@ -76,7 +80,7 @@ class Groups:
 
     def members(self, address: str) -> list[Member]:
         static = [member for member in self.statics.members(address) if member.port in self._host_ports]
-        return self.membership.members(address) + static
+        return self.membership.members(address) + static + (self.routers.members() if self.has(address) else [])
 
     def put_static(self, groups: list[StaticGroup]) -> Future[None]:
         """Done when the switches have answered, as is `remove_static`."""
@@ -99,6 +103,7 @@ class Groups:
     def _on_report(self, port: PortId, frame: bytes) -> None:
         if port in self._host_ports:
             self._querier.receive(port, frame, self._now)
+            self.routers.relay(port, frame)
 
     def _on_new_stream(self, port: PortId, frame: bytes) -> None:
         if port in self._host_ports and (addresses := read_stream(frame)):
@@ -126,13 +131,17 @@ class Groups:
             self.improver.tick()
 
     def _follow_network(self) -> None:
-        network = self._fabric.network
-        entries = ((dpid, entry) for dpid, switch in network.switches.items() for entry in rules.switch_entries(switch))
-        self._fabric.reconciler.declare(rules.APP, entries)
+        network, before = self._fabric.network, (self._host_ports, self.routers.ports)
         ports = {end: rules.snoop_rule(end.number).key for end, port in network.ports() if port.role is Role.HOST}
-        if ports.keys() != self._host_ports.keys():
-            self.statics.changed.update(self.statics.by_address)
         self._host_ports = ports
+        self.routers.find(self.settings.router_ports, ports)
+        routers = self.routers.ports
+        if (ports, routers) != before:
+            self.statics.changed.update(self.statics.by_address if routers == before[1] else self.addresses())
+        entries = (
+            (dpid, e) for dpid, switch in network.switches.items() for e in rules.switch_entries(switch, routers)
+        )
+        self._fabric.reconciler.declare(rules.APP, entries)
         self.membership.keep_only(ports)
         self.streams.keep_only(ports.keys())
         self._weigh_links()
@@ -179,7 +188,7 @@ class Groups:
         for stream in self.streams.by_group.get(address, ()):
             stream.is_static = stream in standing
             switches = frozenset(member.port.dpid for member in members if member.takes(stream.source))
-            self._serve(stream, Audience(switches, static and static.max_delay))
+            self._serve(stream, Audience(switches, static.max_delay if static else None))
 
     def _serve(self, stream: Stream, audience: Audience) -> None:
         before, stream.audience = (stream.tree, stream.audience), audience

@@ -6,6 +6,7 @@ Addresses are text as `inet_ntop` writes it, which is also how they come back fr
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -18,6 +19,7 @@ MLD_TYPES = MLD_QUERY, _MLD1_REPORT, _MLD1_DONE, _MLD2_REPORT = 130, 131, 132, 1
 _IGMP_QUERY, _IGMP1_REPORT, _IGMP2_REPORT, _IGMP2_LEAVE, _IGMP3_REPORT = 0x11, 0x12, 0x16, 0x17, 0x22
 _IPV4, _IPV6 = b"\x08\x00", b"\x86\xdd"
 _HOP_BY_HOP = 0
+_UNREADABLE = LookupError, ValueError, struct.error
 # The lowest address wins the election of a querier, and 0.0.0.0 takes no part. So these silence no router.
 _IGMP_QUERIER, _MLD_QUERIER = bytes(4), b"\xfe\x80" + bytes(6) + b"\xff" * 8
 
@@ -82,14 +84,22 @@ def read_report(frame: bytes) -> Report | None:
     mac = frame[6:12].hex(":")
     try:
         protocol, message = _unwrap(frame[12:14], frame[14:])
-        size, group_at = (4, 4) if protocol == IGMP else (16, 8)
         if (protocol, message[0]) in ((IGMP, _IGMP3_REPORT), (ICMPV6, _MLD2_REPORT)):
-            return Report(mac, mac, list(_records(message, size)))
+            return Report(mac, mac, list(_records(message, 4 if protocol == IGMP else 16)))
         speaks_for, record_type = _OLDER_MESSAGES[protocol, message[0]]
-        (group,) = struct.unpack_from(f"{size}s", message, group_at)
-    except (LookupError, ValueError, struct.error):
+        group = _named_group(protocol, message)
+    except _UNREADABLE:
         return None
     return Report(mac, speaks_for, [Record(record_type, as_text(group))] if is_routed(group) else [])
+
+
+def read_query(frame: bytes) -> str | None:
+    """The group that a query asks for, which is all zeros in a general one."""
+    with suppress(*_UNREADABLE):
+        protocol, message = _unwrap(frame[12:14], frame[14:])
+        if (protocol, message[0]) in ((IGMP, _IGMP_QUERY), (ICMPV6, MLD_QUERY)):
+            return as_text(_named_group(protocol, message))
+    return None
 
 
 def query_frame(version: int, group: str | None, response_seconds: float, robustness: int, interval: float) -> bytes:
@@ -126,6 +136,10 @@ def _unwrap(eth_type: bytes, packet: bytes) -> tuple[int, bytes]:
     if end > len(packet) or _sum(covered):
         raise ValueError("damaged")
     return protocol, message
+
+
+def _named_group(protocol: int, message: bytes) -> bytes:
+    return bytes(struct.unpack_from("4x4s" if protocol == IGMP else "8x16s", message)[0])
 
 
 def _records(message: bytes, size: int) -> Iterator[Record]:

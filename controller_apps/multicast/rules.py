@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from controller_apps.fabric.network import Role, Switch
+from controller_apps.fabric.network import PortId, Role, Switch
 from controller_apps.fabric.rules import Placed
 from controller_apps.multicast.messages import ICMPV6, IGMP, MLD_TYPES, ip_version
 from controller_apps.multicast.model import Member, Stream, Tree, tree_label
@@ -62,10 +62,12 @@ def group_owner(group: str) -> Owner:
     return Owner(Kind.GROUP, int.from_bytes(hashlib.blake2b(group.encode(), digest_size=6).digest()))
 
 
-def switch_entries(switch: Switch) -> Iterator[Entry]:
+def switch_entries(switch: Switch, routers: Iterable[PortId]) -> Iterator[Entry]:
     yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
     onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
     yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
+    if to_routers := [Output(port.number) for port in routers if port.dpid == switch.dpid]:
+        yield APP.rule(Table.MEMBERS, 0, *to_routers)
     if ports := switch.numbers(Role.HOST):
         yield from _edge_rules()
     for port in ports:

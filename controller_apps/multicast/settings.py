@@ -2,12 +2,22 @@
 
 from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from flowhelm.core.config import PolicyName
-from flowhelm.core.documents import Document, Seconds
+from flowhelm.core.documents import Document, Seconds, from_text
 
 _LONGEST_RESPONSE_SECONDS = 10.0
+
+
+def _check_port_name(name: str) -> str:
+    switch, _, number = name.strip().rpartition(":")
+    if not (switch and number.isdecimal()):
+        raise ValueError(f"{name[:50]!r} is not a switch's name and a port's number, such as s1:3")
+    return f"{switch}:{int(number)}"
+
+
+_PortName = Annotated[str, AfterValidator(_check_port_name)]
 
 
 class Settings(Document):
@@ -27,6 +37,9 @@ class Settings(Document):
     )
     robustness: int = Field(2, ge=1, le=7, description="How many queries a member must miss before it is dropped.")
     stream_timeout: Annotated[Seconds, Field(ge=1)] = Field(210, description="How long a silent source keeps its tree.")
+    router_ports: Annotated[list[_PortName], from_text(lambda text: text.split(","))] = Field(
+        default=[], description="Ports with a multicast router, such as `s1:3`. They get every stream and report."
+    )
     max_joins_per_port: int = Field(
         2000, ge=1, le=100_000, description="Each host's join counts once, and once more for each source that it names."
     )

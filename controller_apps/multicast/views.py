@@ -68,13 +68,14 @@ def group_views(fabric: Fabric, groups: Groups, addresses: Iterable[str]) -> Ite
     for address in addresses:
         static = groups.statics.by_address.get(address)
         named = [(member, host_name(member.host)) for member in groups.membership.members(address)]
+        named += ((router, router.host) for router in groups.routers.members())
         if static:
             named += zip(groups.statics.members(address), (end.name for end in static.members), strict=True)
         streams = [_stream_view(fabric, groups, stream) for stream in groups.streams.by_group.get(address, ())]
         yield GroupView(
             name=address,
             static=static is not None,
-            max_delay=static and static.max_delay,
+            max_delay=static.max_delay if static else None,
             members=[member_view(*pair) for pair in sorted(named, key=lambda pair: pair[0][:2])],
             streams=streams,
             links=list(dict.fromkeys(link for stream in streams for link in stream.links)),

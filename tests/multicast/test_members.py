@@ -3,6 +3,7 @@
 import pytest
 from scapy.layers.l2 import Ether
 
+from controller_apps.multicast.messages import query_frame
 from controller_apps.multicast.settings import Settings
 from switch_models.pipeline import Kind, vid
 from tests.logic.world import World, ring
@@ -189,3 +190,23 @@ def test_a_host_that_joins_without_end_hits_the_limit_and_harms_nobody(caplog):
     assert world.receivers(1, "239.0.0.101") == [3]
     world.join(2, group="239.0.0.101")
     assert world.receivers(1, "239.0.0.101") == [2, 3]
+
+
+def test_a_router_gets_every_stream_and_report_and_only_its_queries_reach_the_hosts():
+    world = MulticastWorld(ring(4), settings={"router_ports": "s3:1"})
+    assert world.receivers(1) == world.receivers(1) == [3]
+    general, specific = query_frame(4, None, 1, 2, 60), query_frame(4, GROUP, 1, 2, 60)
+    world.queries.clear()
+    world.join(2)
+    for host in (4, 3):
+        world.say(host, specific)
+        world.say(host, general)
+    heard = sorted((port.dpid, frame) for port, frame in world.queries)
+    report = frames.report(2, (TO_EXCLUDE, GROUP))
+    assert heard == sorted([(3, report), (2, specific), (1, general), (2, general), (4, general)])
+    assert world.receivers(1) == [2, 3] and world.receivers(3) == [2]
+    world.groups.configure(Settings())
+    world.pump()
+    assert world.receivers(1) == [2]
+    with pytest.raises(ValueError, match="such as s1:3"):
+        Settings(router_ports=["s1"])
