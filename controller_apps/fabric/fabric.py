@@ -49,6 +49,7 @@ class Fabric:
 
         # Other apps hook in here.
         self.on_network_change: list[Callable[[], None]] = []
+        self.on_host_change: list[Callable[[], None]] = []  # After hosts have come, moved or gone.
         self.on_catch_up: list[Callable[[], None]] = []  # Before each round: declare here what events have changed.
         self.on_tick: list[Callable[[], None]] = []
         self.on_packet_in: dict[int, Callable[[PortId, bytes], None]] = {  # By the table that sent it.
@@ -160,7 +161,7 @@ class Fabric:
         if network_changed:
             for callback in self.on_network_change:
                 callback()
-        for callback in self.on_catch_up:
+        for callback in [*(self.on_host_change if moved else ()), *self.on_catch_up]:
             callback()
 
     def owner_name(self, owner: Owner | None) -> str:
