@@ -1,10 +1,10 @@
-"""Adds to running Mininet bridges what OpenFlow cannot: queues, UPF hosts and table names."""
+"""Adds to running Mininet bridges what OpenFlow cannot: queues, UPF hosts, agent ports and table names."""
 
 import csv
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,14 @@ from flowhelm.core.output import note
 from mininet_scripts.sandbox import NAMESPACE_PREFIX
 from mininet_scripts.shaping import queue_commands, redirect_commands
 from mininet_scripts.system import run, run_batch
+from switch_models.agent.bridges import agent_port_name
+from switch_models.agent.messages import PORT_MTU
 from switch_models.pipeline import Table
 from switch_models.queues import UPF_PORT_SUFFIX, describe_queues, parse_queues
 from topologies.model import Topology
 
 _IFB_PREFIX = "flowhelm"
+_DROP_ALL = "bpf direct-action bytecode '1,6 0 0 2'"
 
 
 class Bridge(NamedTuple):
@@ -57,6 +60,7 @@ def equip(topology: Topology | None, capacity: int, ceiling: int | None = None) 
         if not any(port.endswith(UPF_PORT_SUFFIX) for port in bridge.ports):
             changes.append(["add-port", bridge.name, _make_upf_host(bridge)])
     _vsctl(changes)
+    _add_agent_ports(_edge_bridges(bridges, devices))
     return bridges
 
 
@@ -67,11 +71,10 @@ def unequip() -> None:
         path.name.removeprefix(NAMESPACE_PREFIX)
         for path in Path("/run/netns").glob(f"{NAMESPACE_PREFIX}*{UPF_PORT_SUFFIX}")
     ]
-    changes += [["--if-exists", "del-port", port] for port in upf_ports]
+    bridges = _mininet_bridges()
+    changes += [["--if-exists", "del-port", port] for port in [*upf_ports, *(agent_port_name(b.name) for b in bridges)]]
     changes += [
-        ["set", "Bridge", b.name, f"other_config:dp-desc={b.name}"]
-        for b in _mininet_bridges()
-        if parse_queues(b.description)
+        ["set", "Bridge", b.name, f"other_config:dp-desc={b.name}"] for b in bridges if parse_queues(b.description)
     ]
     _vsctl(changes)
     shaped = [name for name, device in devices.items() if f"{_IFB_PREFIX}{device['ifindex']}" in devices]
@@ -98,6 +101,26 @@ def _make_upf_host(bridge: Bridge) -> str:
     run_batch("ip", "-netns", namespace, lines=[_quietly_up("eth0")])
     run_batch("tc", "-netns", namespace, lines=redirect_commands("eth0", "ingress", "eth0"))
     return port
+
+
+def _edge_bridges(bridges: list[Bridge], devices: dict[str, Any]) -> Iterator[Bridge]:
+    """Those with a cable that leads to no bridge."""
+    ports = {port for bridge in bridges for port in bridge.ports}
+    for bridge in bridges:
+        if any(devices.get(port, {}).get("link") not in ports for port in bridge.ports.keys() - {bridge.name}):
+            yield bridge
+
+
+def _add_agent_ports(bridges: Iterable[Bridge]) -> None:
+    ports = {bridge.name: agent_port_name(bridge.name) for bridge in bridges}
+    changes = []
+    for bridge, port in ports.items():
+        changes += [["add-port", bridge, port], ["set", "Interface", port, "type=internal", f"mtu_request={PORT_MTU}"]]
+    _vsctl(changes)
+    # The agent has its copies before this filter. Without it, hosts could reach this machine's sockets.
+    filters = (f"qdisc add dev {port} clsact\nfilter add dev {port} ingress {_DROP_ALL}" for port in ports.values())
+    run_batch("tc", lines=filters)
+    run_batch("ip", lines=(f"link set {port} down\n{_quietly_up(port)}" for port in ports.values()))
 
 
 def _quietly_up(device: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from controller_apps.elephants.listing import list_elephants
 from controller_apps.elephants.recipes import METHODS, Recipe
 from flowhelm.core.errors import InputError
 from flowhelm.core.output import AsJson, note, print_json, print_table
@@ -36,6 +37,7 @@ elephants = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
 )
+elephants.command("list")(list_elephants)
 
 
 @elephants.command()

@@ -1,0 +1,239 @@
+"""Gives the flows that matter to a link a rule and a path of their own, and takes them back by their counters."""
+
+import itertools
+import logging
+import random
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from controller_apps.elephants import rules
+from controller_apps.elephants.model import Flow, FlowId, Stage, Track
+from controller_apps.elephants.placement import Demand, Loads, Path, rearrange
+from controller_apps.elephants.roads import Roads
+from controller_apps.elephants.settings import Settings
+from controller_apps.elephants.tracks import Tracks
+from controller_apps.fabric.fabric import Fabric
+from controller_apps.fabric.network import PortId
+from flowhelm.core.errors import SetupError
+from flowhelm.core.store import Records
+from switch_models.pipeline import Owner, Table
+
+log = logging.getLogger("elephants")
+
+REVIEW_SECONDS = 0.55  # Open vSwitch brings its counters up to date at least every half second.
+_SECONDS_TO_PROVE_ITSELF = 1.0
+_SECONDS_UNTIL_LIGHT = 2.5  # Longer than TCP's usual timeouts.
+_LONGEST_HOLD_SECONDS = 60
+_PREDICTIONS_STEERED_A_REVIEW = 30
+_PREDICTED_DEMAND = 0.25  # Of its path's capacity, since most that are predicted soon end.
+_SATURATED = 0.8
+
+
+@dataclass
+class _Watch:
+    """Of one steered flow."""
+
+    flow: Flow
+    track: Track
+    heavy_at: float
+    may_move_at: float = 0.0
+    samples: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=3))  # Times and bytes.
+
+
+class Steering:
+    def __init__(self, fabric: Fabric, clock: Callable[[], float]) -> None:
+        self._fabric, self._clock = fabric, clock
+        self.settings = Settings()
+        self.roads, self._tracks = Roads(fabric), Tracks(fabric)
+        self._stored = Records(fabric.store, "elephants", Flow)
+        self._unsaved: dict[str, Flow | None] = {}
+        self._watches: dict[FlowId, _Watch] = {}
+        self._rules = Counter[int]()  # By switch.
+        self._counting: dict[int, object] = {}  # For each switch, the channel whose counters are awaited.
+        self._loads = Loads({}, {})
+        self._reviewed, self._predictions_left, self._has_news = clock(), _PREDICTIONS_STEERED_A_REVIEW, False
+        self._chance = random.Random(0)
+
+        stored = self._stored.load()
+        self._numbers = itertools.count(max((flow.number for flow in stored), default=0) + 1)
+        for flow in stored:
+            self._unsaved[str(flow.number)] = None
+            if flow.track and self.roads.serves(flow.track.path, flow.id):
+                self._tracks.lay(flow.track, flow.label)
+                self._put(flow, flow.track)
+        self._weigh()
+        fabric.on_network_change.append(self._follow_network)
+        fabric.on_catch_up.append(self._catch_up)
+        fabric.on_tick.append(self._tick)
+
+    def flows(self) -> dict[FlowId, Flow]:
+        return {flow_id: watch.flow for flow_id, watch in self._watches.items()}
+
+    def find(self, flow_id: FlowId) -> Flow | None:
+        return self._watches[flow_id].flow if flow_id in self._watches else None
+
+    def name(self, owner: Owner) -> str:
+        keys = (flow_id.key for flow_id, watch in self._watches.items() if watch.flow.number == owner.number)
+        return f"elephant {next(keys, owner.number)}"
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        for watch in [] if settings.steer else list(self._watches.values()):
+            self._release(watch.flow)
+
+    def predicted(self, flow: Flow) -> None:
+        """It has no rate yet, so it matters only if the hash might put it on a busy link."""
+        if flow.track or not (self.roads.busy and self._predictions_left and self._has_room(flow)):
+            return
+        choices = self.roads.choices(flow.id)
+        if len(choices) > 1 and any(not self.roads.busy.isdisjoint(path) for path in choices):
+            demand = _PREDICTED_DEMAND * self.roads.width(choices[0])
+            self._predictions_left -= 1
+            self._put(flow, Track(path := self._loads.cheapest(choices, demand), is_bulk=False))
+            self._loads.add(path, demand)
+
+    def measured(self, flow: Flow) -> None:
+        """A flow that proves heavy gets a rule where it is. Whether it moves is decided with all the others."""
+        if flow.track:
+            if not flow.track.is_bulk and self._is_heavy(flow, flow.track.path):
+                self._put(flow, Track(flow.track.path, is_bulk=True))
+            return
+        choices = self.roads.choices(flow.id) if self._has_room(flow) else []
+        if choices and self._is_heavy(flow, min(choices, key=self.roads.width)):
+            path = self.roads.taken_by(flow.id)
+            self._put(flow, Track(path if path in choices else choices[0], is_bulk=True))
+
+    def _has_room(self, flow: Flow) -> bool:
+        return self.settings.steer and self._rules[flow.id.dpid] < self.settings.max_rules
+
+    def _is_heavy(self, flow: Flow, path: Path, margin: float = 1) -> bool:
+        return flow.rate * margin >= self.settings.heavy_share * self.roads.width(path)
+
+    def _put(self, flow: Flow, track: Track) -> None:
+        if not self.roads.serves(track.path, flow.id) or (label := self._tracks.lay(track)) is None:
+            return
+        if flow.id not in self._watches:
+            self._watches[flow.id] = _Watch(flow, track, heavy_at=self._clock())
+            self._rules[flow.id.dpid] += 1
+        watch = self._watches[flow.id]
+        watch.track = flow.track = track
+        flow.label, flow.number = label, flow.number or next(self._numbers)
+        self._fabric.reconciler.declare(rules.flow_owner(flow), rules.flow_entries(flow))
+        self._unsaved[str(flow.number)] = flow
+        self._has_news |= track.is_bulk
+
+    def _release(self, flow: Flow) -> None:
+        self._fabric.reconciler.withdraw(rules.flow_owner(flow))
+        del self._watches[flow.id]
+        self._rules[flow.id.dpid] -= 1
+        self._unsaved[str(flow.number)] = flow.track = None
+        if flow.stage is Stage.PREDICTED:
+            flow.stage = Stage.RELEASED
+
+    def _follow_network(self) -> None:
+        self.roads.refresh()
+        self._repair()
+        self._weigh()
+
+    def _repair(self) -> None:
+        """For flows whose link has failed, or whose destination has moved."""
+        for watch in list(self._watches.values()):
+            flow = watch.flow
+            if not self.roads.serves(watch.track.path, flow.id):
+                self._release(flow)
+                self.measured(flow)
+
+    def _catch_up(self) -> None:
+        if self._unsaved:
+            unsaved, self._unsaved = self._unsaved, {}
+            try:
+                self._stored.save(unsaved)
+            except SetupError as error:
+                log.error("%s", error)
+
+    def _tick(self) -> None:
+        now = self._clock()
+        if self._fabric.network.changed:
+            return  # The roads are out of date until the fabric has caught up.
+        self._repair()
+        is_due = now - self._reviewed >= REVIEW_SECONDS
+        if is_due:
+            self._reviewed, self._predictions_left = now, _PREDICTIONS_STEERED_A_REVIEW
+            self._tracks.clear_away({watch.track for watch in self._watches.values()}, now)
+            self.roads.measure(self._carried())
+            for dpid, channel in self._fabric.channels.items():
+                if self._rules[dpid] and self._counting.get(dpid) is not channel:
+                    self._counting[dpid] = channel
+                    channel.count(Table.STEER, partial(self._counted, dpid))
+        if is_due or self._has_news:
+            self._rearrange(now)
+
+    def _counted(self, dpid: int, counters: Mapping[int, int]) -> None:
+        now = self._clock()
+        del self._counting[dpid]
+        counted = {owner.number: count for cookie, count in counters.items() if (owner := Owner.of(cookie))}
+        for watch in [watch for flow_id, watch in self._watches.items() if flow_id.dpid == dpid]:
+            flow, samples = watch.flow, watch.samples
+            count = counted.get(flow.number, 0)  # A rule that the switch refused has carried nothing.
+            if samples and count < samples[-1][1]:
+                samples.clear()
+            samples.append((now, count))
+            if len(samples) == 1:
+                continue
+            (then, first), (_, previous) = samples[0], samples[-2]
+            flow.bytes += count - previous
+            flow.rate = 8 * (count - first) / (now - then) if count > previous and now > then else 0.0
+            if self._is_heavy(flow, watch.track.path, margin=2):
+                watch.heavy_at = now
+                self.measured(flow)
+            elif now - watch.heavy_at >= (_SECONDS_UNTIL_LIGHT if watch.track.is_bulk else _SECONDS_TO_PROVE_ITSELF):
+                self._release(flow)
+
+    def _carried(self) -> dict[PortId, float]:
+        rates = defaultdict[PortId, float](float)
+        for watch in self._watches.values():
+            for link in watch.track.path:
+                rates[link] += watch.flow.rate
+        return rates
+
+    def _weigh(self) -> dict[FlowId, float]:
+        """Brings the loads up to date with what each heavy flow would send if it could.
+
+        One that has its part of a saturated link is held back by it, and would take a whole path.
+        """
+        roads, carried = self.roads, self._carried()
+        largest = defaultdict[PortId, float](float)
+        for watch in self._watches.values():
+            for link in watch.track.path:
+                largest[link] = max(largest[link], watch.flow.rate)
+        saturated = {
+            link
+            for link, rate in carried.items()
+            if rate + roads.background.get(link, 0) >= _SATURATED * roads.capacities[link]
+        }
+        self._loads, demands = Loads(roads.capacities, roads.background), {}
+        for flow_id, watch in self._watches.items():
+            rate, path = watch.flow.rate, watch.track.path
+            if watch.track.is_bulk:
+                is_held_back = any(link in saturated and 4 * rate >= largest[link] for link in path)
+                demands[flow_id] = max(rate, roads.width(path)) if is_held_back else rate
+                self._loads.add(path, demands[flow_id])
+        return demands
+
+    def _rearrange(self, now: float) -> None:
+        """Each move of a flow doubles the time until it may move again."""
+        rates = self._weigh()
+        watches = [self._watches[flow_id] for flow_id in rates]
+        if any(self._loads.is_crowded(watch.track.path) for watch in watches):
+            demands = [
+                Demand(rate, watch.track.path, self.roads.choices(watch.flow.id) if now >= watch.may_move_at else ())
+                for watch, rate in zip(watches, rates.values(), strict=True)
+            ]
+            for watch, path in zip(watches, rearrange(demands, self._loads, self._chance), strict=True):
+                if path != watch.track.path:
+                    watch.may_move_at = now + min(2**watch.flow.moves, _LONGEST_HOLD_SECONDS)
+                    watch.flow.moves += 1
+                    self._put(watch.flow, Track(path, is_bulk=True))
+        self._has_news = False

@@ -1,0 +1,61 @@
+"""A `flowhelm agent` process for all switches of a testbed, started as a user would."""
+
+import subprocess
+import sys
+import time
+from typing import Any, Self
+
+from flowhelm.core.errors import SetupError
+from mininet_scripts.controller import Controller
+from mininet_scripts.system import run
+from switch_models.agent.agent import POLL_SECONDS
+
+
+class Agents:
+    """Runs inside a `with` block. The controller must run `controller_apps.elephants`."""
+
+    def __init__(self, controller: Controller, *options: object) -> None:
+        self._controller = controller
+        self._command = [sys.executable, "-P", "-m", "flowhelm.cli", "agent", *map(str, options)]
+        self.log_file = controller.log_file.with_name("agent.log")
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+    def start(self) -> None:
+        """Returns when the controller has heard from every switch's agent."""
+        # Open vSwitch would bring its counters up to date only at every fifth poll.
+        run("ovs-vsctl", "set", "Open_vSwitch", ".", f"other_config:max-revalidator={round(POLL_SECONDS * 1000)}")
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        self.statistics()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def statistics(self) -> dict[str, dict[str, int]]:
+        """By switch, from the agents' next reports, which takes up to a second."""
+        asked = time.monotonic()
+        found: list[Any] = []
+
+        def are_fresh() -> bool:
+            if self.process.poll() is not None:
+                raise SetupError(f"the agent ended: {self.log_file.read_text().strip().rpartition(chr(10))[2]}")
+            waited = time.monotonic() - asked
+            found[:] = self._controller.api.get("/agents")
+            return all(agent["statistics"] and agent["statistics_age"] < waited for agent in found)
+
+        self._controller.wait_until(are_fresh, "hear from the agents")
+        return {
+            agent["switch"]: agent["statistics"]
+            | {key: agent[key] for key in ("report_bytes", "reports_lost", "verdicts")}
+            for agent in found
+        }

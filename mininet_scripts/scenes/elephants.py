@@ -1,0 +1,145 @@
+"""Elephants: judged at the fifth packet, as from a capture, at 5,000 flows a second, and steered apart."""
+
+import random
+import time
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from mininet_scripts.agents import Agents
+from mininet_scripts.contest import Outcome, Routes, draw_permutation, race, routed_statically
+from mininet_scripts.pcap import capturing
+from mininet_scripts.scenes.check import Check
+from mininet_scripts.system import wait_until
+from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic import unreached
+from mininet_scripts.workloads import ShortFlows, draw_short_flows, send_new_flows
+from switch_models.flows import collected, features
+from switch_models.flows.extraction import read_flows
+from switch_models.flows.records import ELEPHANT_BYTES, SECOND, Flows, flow_keys
+
+APPS = ("controller_apps.elephants",)
+CAPACITY = 5_000_000
+
+NEW_FLOWS_A_SECOND = 5000
+_PERMUTATIONS = 2
+_WARM_UP, _SECONDS_STEERING, _SECONDS_MEASURED = 0.4, 1.6, 2.0
+_FIRST_PORT = 10_000
+
+
+def play(testbed: Testbed) -> Iterator[Check]:
+    file = testbed.folder / "collected.csv"
+    testbed.configure(elephants={"collect": str(file), "steer": False})
+    with Agents(testbed.controller) as agents:
+        captured = send_mixed_flows(testbed)
+        yield from check_verdicts(testbed, agents, captured)
+        chance = random.Random(0)
+        drawn = [routes for _ in range(_PERMUTATIONS) if (routes := draw_permutation(testbed, chance))]
+        hashed = [race([*routes], port_for(turn), _WARM_UP, _SECONDS_MEASURED) for turn, routes in enumerate(drawn)]
+        yield from check_features(file, captured)
+        testbed.configure()
+        if drawn:
+            yield from _steering(testbed, drawn, hashed)
+        yield from check_new_flows(testbed, agents, seconds=2)
+
+
+def port_for(turn: int) -> int:
+    """Fixed, so that the fabric's hash makes the same choices in every run."""
+    return _FIRST_PORT + 10 * turn
+
+
+def send_mixed_flows(testbed: Testbed, seconds: float = 2) -> Flows:
+    """TCP flows of all sizes from one host, as a capture at its switch port shows them."""
+    source, destination = testbed.farthest_hosts()
+    unreached([(source, destination)])
+    port = next(host["port"] for host in testbed.api.get("/network")["hosts"] if host["name"] == source.name)
+    flows = ShortFlows(draw_short_flows([(source, destination)], 50, seconds, random.Random(0)))
+    with capturing(testbed.interface(port), path := testbed.folder / "mixed.pcap"):
+        flows.start(patience=3).result()
+    heads, sizes, replies = read_flows(path)
+    is_sent = np.array([key.dport == flows.port for key in flow_keys(heads)], bool)
+    return Flows(heads[is_sent], sizes[is_sent], replies[is_sent])
+
+
+def check_verdicts(testbed: Testbed, agents: Agents, captured: Flows) -> Iterator[Check]:
+    statistics = agents.statistics().values()
+    listed = {flow["name"]: flow for flow in testbed.api.get("/elephants", limit=1000)}
+    names = [str(key) for key in flow_keys(captured.heads)]
+    fifth_packets = captured.heads["start"] / SECOND + captured.heads["forward"]["at"][:, -1] / 1e6
+    verdicts = (listed.get(name, {}).get("judged") for name in names)
+    delays = [1000 * (judged - fifth) for judged, fifth in zip(verdicts, fifth_packets, strict=True) if judged]
+    median = float(np.median(delays)) if delays else np.inf
+    yield Check.at_most(f"fifth packet to the controller's verdict, median of {len(delays)}", median, "ms", 3, 30)
+
+    # A counter may be off by the few packets that the agent has seen as copies too.
+    large = [name for name, size in zip(names, captured.sizes, strict=True) if size > 2 * ELEPHANT_BYTES]
+    missed = [name for name in large if listed.get(name, {}).get("stage") not in ("confirmed", "caught")]
+    yield Check.none(f"large flows that neither a model nor a counter found, of {len(large)}", len(missed), "flows")
+    sent, flows = (sum(agent[name] for agent in statistics) for name in ("report_bytes", "classified"))
+    yield Check.at_most("reports to the controller, for each flow of five packets", sent / flows, "bytes", None, 1000)
+
+
+def check_features(file: Path, captured: Flows) -> Iterator[Check]:
+    """The agent gets each copy a moment after the capture, so the times are compared by themselves."""
+    keys = flow_keys(captured.heads)
+    wait_until(lambda: file.exists() and {*keys} <= {*flow_keys(collected.read(file).heads)}, 10, interval=0.5)
+    live = collected.read(file)
+    rows = {key: row for row, key in enumerate(flow_keys(live.heads))}
+    is_known = np.array([key in rows for key in keys], bool)
+    ours, theirs = live.heads[[rows[key] for key in keys if key in rows]], captured.heads[is_known]
+    lags = np.abs(ours["forward"]["at"] - theirs["forward"]["at"])[:, 1:] / 1000
+    ours["forward"]["at"] = theirs["forward"]["at"]
+    untimed = [
+        column for name, column in features.COLUMNS.items() if not name.endswith("_gap") or name not in features.HISTORY
+    ]
+    equal = np.count_nonzero((features.compute(ours) == features.compute(theirs))[:, untimed].all(axis=1))
+    yield Check.none(f"flows whose live features differ from a capture's, of {len(keys)}", len(keys) - equal, "flows")
+    yield Check.at_most("their packets' times differ by, at the median", float(np.median(lags)), "ms", None, 5)
+
+
+def check_new_flows(testbed: Testbed, agents: Agents, seconds: float) -> Iterator[Check]:
+    # Two hosts on one switch, if there are any, since no link of the scene could carry it.
+    source, destination = min(permutations(testbed.net.hosts, 2), key=lambda pair: len({*map(testbed.switch_of, pair)}))
+    unreached([(source, destination)])
+    switch, count = testbed.switch_of(source), round(NEW_FLOWS_A_SECOND * seconds)
+    before = agents.statistics()[switch]
+    took = send_new_flows(source, destination, NEW_FLOWS_A_SECOND * 1.02, count)
+    time.sleep(0.2)
+    during = {name: value - before[name] for name, value in agents.statistics()[switch].items()}
+    rate = during["classified"] / took
+    yield Check("new flows that one agent classifies", rate >= 2000, round(rate), "a second", NEW_FLOWS_A_SECOND)
+    # On a busy machine Open vSwitch drops packets as they come in, and then no agent can see them.
+    unjudged = count - during["classified"] + during["suspects"] - during["verdicts"]
+    yield Check.at_most(f"flows left unclassified, of {count:,}", unjudged, "flows", 0, count / 2)
+    yield Check.none("copies that the agent was too slow for", during["copies_lost"], "packets")
+
+
+def mean_goodput(outcomes: Sequence[Outcome]) -> float:
+    return float(np.mean([goodput for outcome in outcomes for goodput in outcome.goodputs]))
+
+
+def mice_p99(outcomes: Sequence[Outcome]) -> float:
+    return float(np.percentile([seconds for outcome in outcomes for seconds in outcome.mice], 99))
+
+
+def _steering(testbed: Testbed, drawn: Sequence[Routes], hashed: Sequence[Outcome]) -> Iterator[Check]:
+    testbed.configure(elephants={"steer": False})
+    with routed_statically(testbed, drawn[0], port := port_for(len(drawn))):
+        static = race([*drawn[0]], port, _WARM_UP, _SECONDS_MEASURED)
+    testbed.configure()
+    steered, moves = [], 0
+    for turn, routes in enumerate(drawn):
+        steered.append(race([*routes], port_for(len(drawn) + 1 + turn), _SECONDS_STEERING, _SECONDS_MEASURED))
+        moves = max(moves, *(flow["moves"] for flow in testbed.api.get("/elephants", limit=2 * len(routes))))
+
+    of_static, of_hashed = (mean_goodput(steered) / mean_goodput(other) for other in ([static], hashed))
+    title = f"goodput of {len(drawn[0])} steered flows"
+    yield Check(f"{title}, of that on collision-free routes", of_static >= 0.8, round(of_static, 4), "share", 0.96)
+    # Where the hash causes few collisions, there is little to win.
+    least = min(1.1, 0.8 * mean_goodput([static]) / mean_goodput(hashed))
+    yield Check(f"{title}, against the fabric's hashing", of_hashed >= least, round(of_hashed, 3), "times", 1.3)
+    ratio = mice_p99(steered) / mice_p99(hashed)
+    yield Check.at_most("p99 completion time of mice among them, against hashing", ratio, "times", 0.5, 1.5)
+    yield Check.at_most("the most that one of them was moved", moves, "times", None, 3)

@@ -1,0 +1,1 @@
+"""The switch agent, which stands for the CPU of an edge switch."""

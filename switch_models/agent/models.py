@@ -1,0 +1,50 @@
+"""A classifier that follows its file, so that a retrained model takes over without a restart."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from flowhelm.core.errors import InputError
+from flowhelm.learning.decisions import Decisions
+from flowhelm.learning.policies import Catalogue
+from switch_models.flows.classifiers import Classifier, Scores, by_bytes, elephant_bytes_of, find_fault
+from switch_models.flows.records import Records
+
+log = logging.getLogger("elephants")
+
+
+class LiveClassifier:
+    def __init__(self, catalogue: Catalogue[Classifier], name: str) -> None:
+        self.name, self._catalogue = name, catalogue
+        self._version = self._file_version()
+        self._classifier = catalogue.find(name)
+
+    @property
+    def elephant_bytes(self) -> int:
+        return elephant_bytes_of(self._classifier)
+
+    def scores(self, heads: Records, decisions: Decisions) -> Scores:
+        """If the classifier gives no usable ones, the bytes so far decide."""
+        return decisions.consult(
+            self.name,
+            lambda: self._classifier(heads),
+            lambda scores: find_fault(scores, len(heads)),
+            lambda: by_bytes(heads),
+        )
+
+    def refresh(self) -> None:
+        """Loads the model's file if it has changed. If the new one is bad, the old model stays."""
+        if (version := self._file_version()) == self._version:
+            return
+        self._version = version
+        try:
+            self._classifier = self._catalogue.find(self.name)
+            log.info("took the new %s", self.name)
+        except InputError as error:
+            log.error("keeping the old model: %s", error)
+
+    def _file_version(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            found = Path(self.name).stat()
+            return (found.st_ino, found.st_size, found.st_mtime_ns) if self.name.lower().endswith(".onnx") else None
+        return None
