@@ -3,8 +3,8 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, pairwise, product
+from typing import Any, NamedTuple
 
 import networkx as nx
 
@@ -14,6 +14,7 @@ from mininet_scripts.traffic import unreached
 from mininet_scripts.workloads import MICE_SHARE, LongFlows, Pair, ShortFlows, draw_short_flows
 
 _MOST_FLOWS = 16  # At 5 Mbit/s, what a software switch carries on half a core.
+_MOST_ROUTES = 64
 _ATTEMPTS = 500
 _MICE_A_SECOND = 80
 _PATIENCE_SECONDS = 1.2  # For a mouse whose SYN was lost.
@@ -30,17 +31,14 @@ class Outcome(NamedTuple):
 
 def draw_permutation(testbed: Testbed, chance: random.Random) -> Routes:
     """Leaves out the pairs for which it finds no free route. A fat tree has one for every pair."""
-    graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+    graph: Any = nx.MultiDiGraph()
     for link in testbed.api.get("/network")["links"]:
-        for crossing in (tuple(link["ends"]), tuple(link["ends"][::-1])):
-            graph.add_edge(*(port.rpartition(":")[0] for port in crossing), key=crossing)
+        for sender, receiver in (link["ends"], link["ends"][::-1]):
+            graph.add_edge(sender.rpartition(":")[0], receiver.rpartition(":")[0], key=(sender, receiver))
 
     def routes_of(pair: Pair) -> list[list[Crossing]]:
-        ends = [testbed.switch_of(host) for host in pair]
-        hops = nx.shortest_path_length(graph, *ends)
-        nearer = nx.single_source_shortest_path_length(graph, ends[1], hops)
-        onward = nx.subgraph_view(graph, filter_edge=lambda a, b, _: nearer.get(a, 0) > nearer.get(b, hops))
-        return [[crossing for *_, crossing in path] for path in islice(nx.all_simple_edge_paths(onward, *ends), 64)]
+        shortest = islice(nx.all_shortest_paths(graph, *map(testbed.switch_of, pair)), _MOST_ROUTES)
+        return [[*route] for path in shortest for route in product(*(graph[a][b] for a, b in pairwise(path)))]
 
     hosts = chance.sample(testbed.net.hosts, min(len(testbed.net.hosts), _MOST_FLOWS))
     # Hosts on one switch have no link between them, and would measure only the CPU.

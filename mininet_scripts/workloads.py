@@ -30,7 +30,7 @@ _MOST_FLOWS_AT_ONCE = 20
 
 def draw_size(chance: random.Random, smallest_share: float = 1) -> int:
     sizes, shares = zip(*SIZES, strict=True)
-    return round(np.interp(chance.random() * smallest_share, shares, sizes))
+    return int(np.interp(chance.random() * smallest_share, shares, sizes))
 
 
 class LongFlows:

@@ -14,8 +14,8 @@ Path = tuple[PortId, ...]  # The sending end of each link.
 
 MOST_PATHS = 64
 _CROWDED = 1.25  # Of a link's capacity, asked of it.
-_PRICE_OF_A_MOVE = 0.25  # Two flows that each want all of a link cost 2 more on one link than on two.
-_TEMPERATURES = 0.05, 1.6, 1.6, 1.6  # Of successive sweeps: a greedy one, and some that shake things loose.
+_PRICE_OF_A_MOVE = 0.2  # Two flows that each want all of a link cost 2 more on one link than on two.
+_TEMPERATURES = 0.05, 2, 2, 2  # Of successive sweeps: a greedy one, and some that shake things loose.
 _MOST_PATHS_PRICED = 3000  # In one rearrangement, which keeps it to some milliseconds.
 
 

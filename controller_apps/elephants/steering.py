@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
@@ -29,6 +30,7 @@ _LONGEST_HOLD_SECONDS = 60
 _PREDICTIONS_STEERED_A_REVIEW = 30
 _PREDICTED_DEMAND = 0.25  # Of its path's capacity, since most that are predicted soon end.
 _SATURATED = 0.8
+_SECONDS_STILL_GREEDY = 3  # After a move, the counters take a while to show that a link is saturated again.
 
 
 @dataclass
@@ -39,6 +41,7 @@ class _Watch:
     track: Track
     heavy_at: float
     may_move_at: float = 0.0
+    held_back_at: float = -math.inf
     samples: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=3))  # Times and bytes.
 
 
@@ -65,7 +68,8 @@ class Steering:
                 self._put(flow, flow.track)
         self._weigh()
         fabric.on_network_change.append(self._follow_network)
-        fabric.on_catch_up.append(self._catch_up)
+        fabric.on_host_change.append(self._repair)
+        fabric.on_catch_up.append(self._save)
         fabric.on_tick.append(self._tick)
 
     def flows(self) -> dict[FlowId, Flow]:
@@ -145,7 +149,7 @@ class Steering:
                 self._release(flow)
                 self.measured(flow)
 
-    def _catch_up(self) -> None:
+    def _save(self) -> None:
         if self._unsaved:
             unsaved, self._unsaved = self._unsaved, {}
             try:
@@ -157,7 +161,6 @@ class Steering:
         now = self._clock()
         if self._fabric.network.changed:
             return  # The roads are out of date until the fabric has caught up.
-        self._repair()
         is_due = now - self._reviewed >= REVIEW_SECONDS
         if is_due:
             self._reviewed, self._predictions_left = now, _PREDICTIONS_STEERED_A_REVIEW
@@ -203,7 +206,7 @@ class Steering:
 
         One that has its part of a saturated link is held back by it, and would take a whole path.
         """
-        roads, carried = self.roads, self._carried()
+        roads, carried, now = self.roads, self._carried(), self._clock()
         largest = defaultdict[PortId, float](float)
         for watch in self._watches.values():
             for link in watch.track.path:
@@ -217,8 +220,10 @@ class Steering:
         for flow_id, watch in self._watches.items():
             rate, path = watch.flow.rate, watch.track.path
             if watch.track.is_bulk:
-                is_held_back = any(link in saturated and 4 * rate >= largest[link] for link in path)
-                demands[flow_id] = max(rate, roads.width(path)) if is_held_back else rate
+                if any(link in saturated and 4 * rate >= largest[link] for link in path):
+                    watch.held_back_at = now
+                is_greedy = rate > 0 and now - watch.held_back_at < _SECONDS_STILL_GREEDY
+                demands[flow_id] = max(rate, roads.width(path)) if is_greedy else rate
                 self._loads.add(path, demands[flow_id])
         return demands
 

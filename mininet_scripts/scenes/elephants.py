@@ -94,9 +94,12 @@ def check_features(file: Path, captured: Flows) -> Iterator[Check]:
     untimed = [
         column for name, column in features.COLUMNS.items() if not name.endswith("_gap") or name not in features.HISTORY
     ]
-    equal = np.count_nonzero((features.compute(ours) == features.compute(theirs))[:, untimed].all(axis=1))
+    equal = int((features.compute(ours) == features.compute(theirs))[:, untimed].all(axis=1).sum())
     yield Check.none(f"flows whose live features differ from a capture's, of {len(keys)}", len(keys) - equal, "flows")
     yield Check.at_most("their packets' times differ by, at the median", float(np.median(lags)), "ms", None, 5)
+    is_elephant = live.sizes[[rows[key] for key in keys if key in rows]] > ELEPHANT_BYTES
+    agreement = float(np.mean(is_elephant == (captured.sizes[is_known] > ELEPHANT_BYTES)))
+    yield Check.near_one("collected flows that have the capture's label", agreement, 0.2)
 
 
 def check_new_flows(testbed: Testbed, agents: Agents, seconds: float) -> Iterator[Check]:

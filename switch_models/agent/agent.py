@@ -64,7 +64,7 @@ class Agent:
         if not is_judged.any():
             self._table.missed(flows, packets, is_judged)
             return
-        self._make_room(np.count_nonzero(is_judged), now)
+        self._make_room(int(is_judged.sum()), now)
         self._accounts.open(flows[fifth], heads, macs[fifth], head_bytes(heads) - packets["size"][fifth], now)
         if len(forgotten := np.flatnonzero(is_judged & ~self._accounts.has(flows))):
             blank = np.zeros(len(forgotten), HEAD)

@@ -49,7 +49,7 @@ class AgentPort:
         )
         self._bytes = np.frombuffer(mmap.mmap(self.socket.fileno(), size), np.uint8)
         self._cells = self._bytes.view(_CELL)
-        self._next = self._lost = 0
+        self._next, self._lost = 0, 0
         self.socket.bind((interface, _EVERY_PROTOCOL))
 
     def receive(self) -> Arrivals:
@@ -79,7 +79,7 @@ class AgentPort:
 
     def count_lost(self) -> int:
         """How many frames have found the ring full."""
-        self._lost += struct.unpack("2I", self.socket.getsockopt(_SOL_PACKET, _STATISTICS, 8))[1]
+        self._lost += int(struct.unpack("2I", self.socket.getsockopt(_SOL_PACKET, _STATISTICS, 8))[1])
         return self._lost
 
     def _messages(self, frames: Records) -> list[bytes]:

@@ -60,7 +60,7 @@ class Server:
                     served.agent.management.flush()
 
     def _loop(self) -> NoReturn:
-        chores = {
+        chores: dict[float, Callable[[], None]] = {
             POLL_SECONDS: partial(self._for_each, Agent.poll),
             REVIEW_SECONDS: partial(self._for_each, lambda agent: agent.review(time.time_ns())),
             STATUS_SECONDS: self._keep_house,

@@ -21,7 +21,7 @@ _ENTRY = np.dtype(
     [
         ("flow", "i8"),
         ("key", "i8", (5,)),
-        ("number", "i8"),  # The slot, plus the table's size for each entry that was in it before.
+        ("number", "i8"),  # The slot, plus the table's size for each entry that has left it.
         ("counted", "i8", (2,)),  # Packets and bytes, as last read.
         ("copied", "i8", (2,)),  # See `discount`.
     ]
@@ -79,8 +79,8 @@ class FlowTable:
 
         Open vSwitch counts a flow's packets in its datapath, and later credits them to the rules that match by then.
         """
-        np.add.at(self._entries["copied"], (slots, 0), packets)
-        np.add.at(self._entries["copied"], (slots, 1), sizes)
+        np.add.at(self._entries["copied"][:, 0], slots, packets)
+        np.add.at(self._entries["copied"][:, 1], slots, sizes)
 
     def remove(self, flows: Integers, now: int) -> None:
         outcomes = self._cache.serve(make_requests(flows, action=Action.REMOVE, time=now / SECOND))
@@ -112,7 +112,8 @@ class FlowTable:
 
     def _is_current(self, numbers: Integers) -> NDArray[np.bool_]:
         slots = numbers % len(self._entries)
-        return np.logical_and(self._entries["number"][slots] == numbers, self._entries["flow"][slots] != NO_KEY)
+        is_current: NDArray[np.bool_] = self._entries["number"][slots] == numbers
+        return is_current
 
     def _slots(self, numbers: Integers) -> Integers:
         return numbers[self._is_current(numbers)] % len(self._entries)
