@@ -18,6 +18,7 @@ COMMANDS = {
     "trace": ("controller_apps.fabric.commands:trace", "Show the way that a packet takes."),
     "slices": ("controller_apps.slicing.commands:slices", "Ask for 5G slices, and simulate and train their admission."),
     "elephants": ("controller_apps.elephants.commands:elephants", "Find elephant flows, in a capture or live."),
+    "agent": ("switch_models.agent.commands:agent", "Run the switch agent, which spots elephants at the switches."),
     "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
     "check": ("flowhelm.cli.configuring:check", "Check a config file."),
     "reload": ("flowhelm.cli.configuring:reload", "Have the controller read its config file again."),
