@@ -10,6 +10,7 @@ from controller_apps.slicing.slices import Slices
 from flowhelm.core.errors import InputError, SetupError
 from flowhelm.core.store import Records, Store
 from flowhelm.core.units import format_rate, format_time, parse_rate, parse_time
+from switch_models import pipeline
 from switch_models.queues import describe_queues, parse_queues
 
 
@@ -62,6 +63,12 @@ def test_state_of_schema_1_opens_whole(tmp_path):
         "",
     )
     assert video.embedding.nodes["upf"] == 2 and len(fabric.reconciler.switches_of(video.owner)) == 3
+
+
+def test_no_two_apps_share_a_meter():
+    slices = range(pipeline.MeterBlock.SLICES, pipeline.MeterBlock.SLICES.id(2 * pipeline.MAX_LABEL + 3) + 1)
+    taken = [*slices, *pipeline.MULTICAST_METER_IDS, *pipeline.RATE_METER_IDS]
+    assert len(set(taken)) == len(taken) and set(taken) <= set(pipeline.METER_IDS)
 
 
 def test_state_that_is_in_use_newer_or_damaged_is_refused_and_kept(tmp_path):
