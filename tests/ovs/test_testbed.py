@@ -37,9 +37,10 @@ def start_up(*arguments, stdin=subprocess.DEVNULL):
     return process
 
 
-@pytest.mark.parametrize("topology", ["fattree:4", EXAMPLES / "campus.yaml"], ids=["fattree", "campus"])
-def test_both_scenes_pass_and_leave_nothing_behind(topology):
-    output = command("flowhelm", "testbed", "run", "--topology", topology, "--json").stdout
+def test_scenes_pass_on_a_users_topology_and_leave_nothing_behind():
+    """test_installed.py plays every scene on the default one."""
+    topology = EXAMPLES / "campus.yaml"
+    output = command("flowhelm", "testbed", "run", "fabric", "slicing", "--topology", topology, "--json").stdout
     checks = [json.loads(line) for line in output.splitlines()]
     assert all(
         check.keys() == {"scene", "check", "passed", "value", "unit", "target"} and check["passed"] for check in checks
@@ -50,7 +51,7 @@ def test_both_scenes_pass_and_leave_nothing_behind(topology):
 
 def test_a_failed_check_exits_1_and_keeps_the_logs_and_flow_dumps(tmp_path):
     (tmp_path / "weak.yaml").write_text("switches: {a: {cpu: 1}}\nhosts: {x: a, y: a}")
-    result = command("flowhelm", "testbed", "run", "--topology", tmp_path / "weak.yaml", status=1)
+    result = command("flowhelm", "testbed", "run", "fabric", "slicing", "--topology", tmp_path / "weak.yaml", status=1)
     assert "FAILED slicing" in result.stdout and "CPU free" in result.stdout and "FAILED fabric" not in result.stdout
     kept = Path(result.stderr.split()[-1])
     assert "switch a connected" in (kept / "controller.log").read_text()
