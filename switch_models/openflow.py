@@ -73,10 +73,7 @@ def encode_packet_out(port: int, frame: bytes) -> bytes:
 def decode_entry(stats: Any) -> Counted:
     """One item of a flow, group description or meter configuration reply."""
     if isinstance(stats, parser.OFPGroupDescStats):
-        buckets = tuple(
-            Bucket(tuple(map(_decode_action, b.actions)), b.watch_port, b.watch_group) for b in stats.buckets
-        )
-        return Counted(Group(stats.group_id, buckets, _GROUP_TYPES[stats.type]))
+        return Counted(Group(stats.group_id, tuple(map(_decode_bucket, stats.buckets)), _GROUP_TYPES[stats.type]))
     if isinstance(stats, parser.OFPMeterConfigStats):
         drop = next((band for band in stats.bands if band.type == ofp.OFPMBT_DROP), parser.OFPMeterBandDrop())
         unit = "packets" if stats.flags & ofp.OFPMF_PKTPS else "kbit"
@@ -175,6 +172,12 @@ def _encode_action(action: Action) -> Any:
         case ClearInPort():
             return parser.NXActionRegLoad(_WHOLE_IN_PORT, "in_port_nxm", 0)
     raise ValueError(f"cannot install {action}")
+
+
+@lru_cache(maxsize=2**14)
+def _decode_bucket(bucket: Any) -> Bucket:
+    """The launcher has os-ken return one object for equal buckets."""
+    return Bucket(tuple(map(_decode_action, bucket.actions)), bucket.watch_port, bucket.watch_group)
 
 
 def _decode_rule(stats: Any) -> Rule:

@@ -1,10 +1,12 @@
 """Mends what Ryu apps rely on and os-ken 5.0 gets wrong, mostly since its move from eventlet to threads."""
 
 import threading
+from functools import lru_cache, partial
 from typing import Any
 
 from os_ken.controller.controller import Datapath
 from os_ken.lib import hub, ofctl_nicira_ext
+from os_ken.ofproto.ofproto_v1_3_parser import OFPBucket
 
 
 def install() -> None:
@@ -30,3 +32,11 @@ def install() -> None:
         return describe(action, describe_other)
 
     ofctl_nicira_ext.action_to_str = describe_with_bytes
+
+    # Multicast trees repeat a few hundred buckets tens of thousands of times, and each audit reads them all.
+    parse_once = lru_cache(maxsize=2**14)(partial(OFPBucket.parser, offset=0))
+
+    def parse_bucket(buffer: bytes, offset: int) -> Any:
+        return parse_once(bytes(buffer[offset : offset + int.from_bytes(buffer[offset : offset + 2])]))
+
+    OFPBucket.parser = parse_bucket
