@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from os_ken.base import app_manager
 
+from controller_apps.slicing.settings import Settings
 from controller_apps.slicing.slices import Slices
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ class SlicingApp(app_manager.OSKenApp):
         super().__init__(*args, **kwargs)
         self._fabric_app = app_manager.lookup_service_brick("fabric")
         self.slices = Slices(self._fabric_app.fabric)
+        self.decisions = self.slices.intake.decisions
+        self._fabric_app.config.follow(Settings, self.slices.intake.configure)
 
     def routes(self) -> "APIRouter":
         from controller_apps.slicing.routes import build_router

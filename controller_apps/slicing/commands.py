@@ -11,10 +11,19 @@ from flowhelm.core.client import Client
 from flowhelm.core.errors import InputError, NotFoundError, RefusedError
 from flowhelm.core.output import AsJson, note, print_json, print_table
 from flowhelm.core.units import format_rate, format_time
+from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
 
 Name = Annotated[str, typer.Argument(help="The slice's name.")]
+Scenario = Annotated[str, typer.Option(help="paper, market or waxman.")]
+Nodes = Annotated[int | None, typer.Option(help="The size of the scenario's network. Default: 16, or 100 for waxman.")]
+Topology = Annotated[str | None, typer.Option(help="Use this network in place of the scenario's.")]
+Requests = Annotated[Path | None, typer.Option(help="Use this CSV file in place of the scenario's requests.")]
+Window = Annotated[str | None, typer.Option(help="How long a window is, for --requests. Default: 1s.")]
+Quotas = Annotated[bool, typer.Option(help="Whether an agent's weights also cap each type, or only set the order.")]
 
-slices = typer.Typer(help="Add, list, show and remove 5G slices.", no_args_is_help=True, add_completion=False)
+slices = typer.Typer(
+    help="Ask for 5G slices, and simulate and train their admission.", no_args_is_help=True, add_completion=False
+)
 
 
 @slices.command()
@@ -26,6 +35,9 @@ def add(
     bandwidth: Annotated[str | None, typer.Option(help="Each way. Default: 10Mbit, 2Mbit or 1Mbit, by type.")] = None,
     duration: Annotated[str | None, typer.Option(help="Such as 30s or 10min. Default: 1h.")] = None,
     max_delay: Annotated[str | None, typer.Option(help="A bound on the one-way delay, such as 5ms.")] = None,
+    price: Annotated[
+        float | None, typer.Option(help="What it earns each second. A busy network may want more.")
+    ] = None,
     port: Annotated[
         int | None, typer.Option(help="Carry only TCP and UDP to this port of DST, and the replies.")
     ] = None,
@@ -43,7 +55,7 @@ def add(
     request = _read_request(file) if file else {}
     endpoints = [src, dst] if dst else None
     request |= _given(type=slice_type, endpoints=endpoints, name=name, port=port)
-    request |= _given(bandwidth=bandwidth, duration=duration, max_delay=max_delay)
+    request |= _given(bandwidth=bandwidth, duration=duration, max_delay=max_delay, price=price)
     if snssai := _given(sst=sst, sd=sd):
         request["snssai"] = request.get("snssai", {}) | snssai
     try:
@@ -86,6 +98,76 @@ def remove(name: Name, as_json: AsJson = False) -> None:
         print(f"removed {name}")
 
 
+@slices.command()
+def simulate(
+    scenario: Scenario = "paper",
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(help="aar, nr, sara, dsara, compact, default, MODEL.onnx or FILE.py:CLASS. Can be repeated."),
+    ] = None,
+    rate: Annotated[
+        list[float] | None, typer.Option(help="Requests a window; can be repeated. Default: 20, or 0.04 for waxman.")
+    ] = None,
+    nodes: Nodes = None,
+    topology: Topology = None,
+    requests: Requests = None,
+    window: Window = None,
+    windows: Annotated[int | None, typer.Option(min=1, max=10**9, help="To measure, after the warm-up.")] = None,
+    floor: Annotated[
+        list[str] | None, typer.Option(metavar="TYPE=SHARE", help="Admit at least this share, as in mmtc=30%.")
+    ] = None,
+    quotas: Quotas = True,
+    seed: Seed = 0,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs from --seed on, for confidence intervals.")] = 1,
+    plot: Plot = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare admission policies with each other, and with the most that hindsight could earn."""
+    from controller_apps.slicing import evaluate, reports
+    from controller_apps.slicing.setups import Setup
+
+    if requests and (seeds > 1 or plot):
+        raise InputError("--requests gives one run at one load, so it goes with neither --seeds nor --plot")
+    setup = Setup.of(scenario, nodes, topology, requests, window, windows, rate or [])
+    trial = evaluate.Trial.of(setup, policy or ["aar", "nr", "sara", "dsara", "default"], floor or [], quotas)
+    results = evaluate.compare(trial, rate or setup.usual_rates(bool(plot)), range(seed, seed + seeds), jobs, scheduler)
+    if as_json:
+        print_json(*map(reports.as_record, results))
+    else:
+        reports.print_results(results)
+    if plot:
+        reports.plot_results(results, plot)
+
+
+@slices.command()
+def train(
+    out: Out,
+    agent: Annotated[str, typer.Option(help="dsara or sara.")] = "dsara",
+    scenario: Scenario = "paper",
+    rate: Annotated[float | None, typer.Option(help="Requests a window. Default: 20, or 0.04 for waxman.")] = None,
+    nodes: Nodes = None,
+    topology: Topology = None,
+    requests: Requests = None,
+    window: Window = None,
+    quotas: Quotas = True,
+    steps: Annotated[int, typer.Option(min=100, help="Windows to learn from.")] = 30_000,
+    seed: Seed = 0,
+) -> None:
+    """Train the paper's agent in the simulator, and write a model to use as a policy. `default` needs no training."""
+    from flowhelm.learning.training import prepare_to_train
+
+    prepare_to_train(out)
+    from controller_apps.slicing.setups import Setup
+
+    setup = Setup.of(scenario, nodes, topology, requests, window, None, [] if rate is None else [rate])
+    from controller_apps.slicing.train import Course, train_agent
+
+    gain = train_agent(Course(agent.lower(), setup, rate, quotas, steps, seed), out)
+    print(f"wrote {out}, which earns {gain:+.1%} over nr on the requests that it was chosen by")
+
+
 def _read_request(file: Path) -> dict[str, Any]:
     from flowhelm.core.documents import read_mapping  # Slow to import, and seldom needed.
 
@@ -124,6 +206,7 @@ def _fields(slice_: dict[str, Any]) -> dict[str, str]:
         "endpoints": " ".join(slice_["endpoints"]) + (f" port {slice_['port']}" if slice_["port"] else ""),
         "bandwidth": format_rate(slice_["bandwidth"]),
         "expires": f"in {format_time(max(slice_['expires'] - time.time(), 0))}",
+        "price": "" if slice_["price"] is None else f"{slice_['price']:g} a second",
         "path": " > ".join(slice_["path"]),
         "delay": "" if slice_["delay"] is None else format_time(slice_["delay"]) + bound,
         "functions": ", ".join(f"{function} on {node}" for function, node in slice_["functions"].items()),

@@ -1,16 +1,40 @@
 """An admitted slice, as it is stored."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controller_apps.fabric.network import PortId
-from controller_apps.slicing.embedding import Embedding
+from controller_apps.fabric.network import Link, PortId
 from controller_apps.slicing.request import Terms
 from switch_models.pipeline import MAX_LABEL, Kind, Owner
 
 # A slice tags the way to its UPF with an odd label, and the way on from there with the next one.
 LABELS = range(1, MAX_LABEL, 2)
 MAX_SLICES = 2000
+
+Path = tuple[Link, ...]
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A placement by dpids and ports, which outlast a change of the network as the substrate's numbers do not."""
+
+    nodes: dict[str, int]  # For each function.
+    legs: tuple[Path, Path]  # From the first endpoint to the UPF, and from there to the second.
+    paths: tuple[Path, ...]  # For each virtual link.
+
+    def cpu(self, terms: Terms) -> dict[int, float]:
+        demand: dict[int, float] = defaultdict(float)
+        for name, node in self.nodes.items():
+            demand[node] += terms.graph.functions[name].cpu
+        return demand
+
+    def bandwidth(self, terms: Terms) -> Counter[Link]:
+        rates = [terms.bandwidth, terms.bandwidth, *(link.bandwidth for link in terms.graph.links)]
+        demand: Counter[Link] = Counter()
+        for path, rate in zip(self.legs + self.paths, rates, strict=True):
+            demand.update(dict.fromkeys(path, rate))
+        return demand
 
 
 class Endpoint(NamedTuple):

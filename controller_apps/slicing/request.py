@@ -10,6 +10,7 @@ from topologies.model import Tier
 SliceType = Annotated[Literal["embb", "urllc", "mmtc"], AnyCase]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$")]
 HostName = Annotated[str, Field(max_length=64, description="A host's name, IP address or MAC address.")]
+Price = Annotated[float, Field(ge=0, le=1e12)]
 
 _SIGNALLING = 100_000
 
@@ -60,6 +61,7 @@ class Template(NamedTuple):
     bandwidth: int
     upf_tiers: tuple[Tier, ...]  # In order of preference.
     graph: SliceGraph
+    price: float | None = None
 
 
 def _graph(cpu: dict[str, float], links: list[tuple[str, str]]) -> SliceGraph:
@@ -121,6 +123,7 @@ class SliceRequest(Document):
     bandwidth: Rate | None = Field(None, description="Payload in each direction. The template's if left out.")
     duration: Annotated[Seconds, Field(gt=0)] = 3600
     max_delay: Seconds | None = Field(None, description="One way, from endpoint to endpoint through the UPF.")
+    price: Price | None = Field(None, description="What it earns each second, in any one currency.")
     snssai: Snssai = Snssai()
     graph: SliceGraph | None = Field(None, description="The template's if left out.")
 
@@ -133,7 +136,7 @@ class SliceRequest(Document):
 
     def terms(self) -> "Terms":
         template = TEMPLATES[self.type]
-        given: dict[str, Any] = self.model_dump(include={"type", "port", "duration", "max_delay"})
+        given: dict[str, Any] = self.model_dump(include={"type", "port", "duration", "max_delay", "price"})
         sst = template.sst if self.snssai.sst is None else self.snssai.sst
         return Terms(
             **given,
@@ -153,6 +156,7 @@ class Terms(Document):
     max_delay: float | None
     snssai: Snssai
     graph: SliceGraph
+    price: float | None = None
 
     def allows_delay(self, seconds: float) -> bool:
         """A sum of delays that equals the bound meets it, however it was rounded."""

@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count
+from functools import partial
 
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import Role
-from controller_apps.slicing.embedding import Embedding, embed
-from controller_apps.slicing.model import LABELS, MAX_SLICES, Endpoint, Slice
-from controller_apps.slicing.request import SliceRequest, Terms
+from controller_apps.slicing.intake import Intake, Ticket
+from controller_apps.slicing.model import Endpoint, Slice
+from controller_apps.slicing.register import Register
+from controller_apps.slicing.request import SliceRequest
 from controller_apps.slicing.resources import Resources
 from controller_apps.slicing.rules import slice_entries
-from flowhelm.core.errors import InputError, NotFoundError, RefusedError, SetupError
+from flowhelm.core.errors import InputError, RefusedError, SetupError
 from flowhelm.core.store import Records
 from switch_models.pipeline import Kind, Owner
 
@@ -28,10 +29,10 @@ class Slices:
     def __init__(self, fabric: Fabric, clock: Callable[[], float] = time.time) -> None:
         self._fabric, self._clock = fabric, clock
         self._records = Records(fabric.store, "slices", Slice)
+        self._register = Register(self._records.load())
+        self.by_id = self._register.by_id
         self.resources = Resources(fabric)
-        self.by_id = {slice_.id: slice_ for slice_ in sorted(self._records.load(), key=lambda s: s.id)}
-        self._ids = count(max(self.by_id, default=0) + 1)
-        self._last_label = max((slice_.label for slice_ in self.by_id.values()), default=0)
+        self.intake = Intake(self.resources, clock)
         self._declared: dict[int, tuple[Slice, int | None]] = {}  # What each slice's entries were computed from.
         self._installing: set[int] = set()
         self._next_retry = 0.0
@@ -42,34 +43,17 @@ class Slices:
         fabric.network.changed = True  # The review that follows declares what was stored.
 
     def get(self, name: str) -> Slice:
-        for slice_ in self.by_id.values():
-            if slice_.name == name:
-                return slice_
-        raise NotFoundError(f"there is no slice {name!r}")
+        return self._register.get(name)
 
     def plan(self, request: SliceRequest, macs: Sequence[str]) -> Slice:
         """The slice that the request would get now, between the hosts with these addresses. Takes nothing."""
-        self._fabric.catch_up()
-        first, second = (self._endpoint(name, mac) for name, mac in zip(request.endpoints, macs, strict=True))
-        if first.port == second.port:
-            raise InputError("endpoints: both are on one port, so their traffic crosses no switch")
-        terms = request.terms()
-        self._refuse_clashes(request.name, terms, (first.mac, second.mac))
-        embedding = self._embed(terms, (first, second), {})
-        return Slice(0, request.name or "", terms, (first, second), self._clock() + terms.duration, embedding, 0)
+        return self.intake.try_out(self._draft(request, macs))
 
     def add(self, request: SliceRequest, macs: Sequence[str]) -> Future[Slice]:
         """Done when the switches have confirmed the slice, or when a refused one has been cleared away."""
-        planned = self.plan(request, macs)
-        names = {slice_.name for slice_ in self.by_id.values()}
-        number = next(n for n in self._ids if f"{planned.terms.type}-{n}" not in names)
-        name = planned.name or f"{planned.terms.type}-{number}"
-        slice_ = replace(planned, id=number, name=name, label=self._new_label())
-        self._records.save({str(number): slice_}, durable=True)
-        self._take_effect(slice_)
-        self._installing.add(number)
         result: Future[Slice] = Future()
-        self._fabric.reconciler.when_installed(lambda: self._conclude(slice_, result))
+        result.set_running_or_notify_cancel()  # A caller that gives up cannot take the answer away.
+        self.intake.receive(Ticket(partial(self._draft, request, macs), partial(self._install, result), result))
         return result
 
     def remove(self, name: str) -> Future[None]:
@@ -80,6 +64,25 @@ class Slices:
         result: Future[None] = Future()
         self._fabric.reconciler.when_installed(lambda: result.set_result(None))
         return result
+
+    def _draft(self, request: SliceRequest, macs: Sequence[str]) -> Slice:
+        """The slice with no number and no embedding yet."""
+        self._fabric.catch_up()
+        first, second = (self._endpoint(name, mac) for name, mac in zip(request.endpoints, macs, strict=True))
+        if first.port == second.port:
+            raise InputError("endpoints: both are on one port, so their traffic crosses no switch")
+        terms = request.terms()
+        draft = Slice(0, request.name or "", terms, (first, second), self._clock() + terms.duration, None, 0)
+        self._register.refuse_clashes(draft)
+        return draft
+
+    def _install(self, result: Future[Slice], planned: Slice) -> Slice:
+        slice_ = self._register.number(planned)
+        self._records.save({str(slice_.id): slice_}, durable=True)
+        self._take_effect(slice_)
+        self._installing.add(slice_.id)
+        self._fabric.reconciler.when_installed(lambda: self._conclude(slice_, result))
+        return slice_
 
     def _conclude(self, admitted: Slice, result: Future[Slice]) -> None:
         self._installing.discard(admitted.id)
@@ -103,6 +106,7 @@ class Slices:
         if self._clock() >= self._next_retry:
             self._fabric.catch_up()
             self._repair({})
+        self.intake.tick()
 
     def _expire(self) -> None:
         now = self._clock()
@@ -151,9 +155,9 @@ class Slices:
         if first.port == second.port:
             raise RefusedError("both endpoints are on one port")
         new = replace(old, endpoints=(first, second), has_backups=has_backups, failure="", shortage="")
-        embedding = self._embed(new.running, new.endpoints, _old_places(old))
+        embedding = self.resources.embed(new, self.intake.admission.policy.placement, _old_places(old))
         # A new label, so that the new path is complete before any packet is sent along it.
-        return replace(new, embedding=embedding, label=self._new_label())
+        return replace(new, embedding=embedding, label=self._register.new_label())
 
     def _change(self, slice_: Slice) -> None:
         if slice_ != self.by_id[slice_.id]:
@@ -163,7 +167,7 @@ class Slices:
         self._take_effect(slice_)
 
     def _take_effect(self, slice_: Slice) -> None:
-        self.by_id[slice_.id] = slice_
+        self._register.put(slice_)
         self.resources.release(slice_.owner)
         if embedding := slice_.embedding:
             self.resources.hold(slice_.owner, slice_.running, embedding)
@@ -181,7 +185,7 @@ class Slices:
 
     def _drop(self, slice_: Slice, how: str) -> None:
         log.info("slice %s %s", slice_.name, how)
-        del self.by_id[slice_.id]
+        self._register.remove(slice_.id)
         self.resources.release(slice_.owner)
         self._withdraw(slice_)
         self._next_retry = 0.0  # A degraded slice may fit now.
@@ -193,13 +197,6 @@ class Slices:
         except SetupError as error:
             log.error("%s", error)
 
-    def _embed(self, terms: Terms, endpoints: tuple[Endpoint, Endpoint], preferred: dict[str, list[int]]) -> Embedding:
-        substrate = self.resources.substrate()
-        for endpoint in endpoints:
-            if endpoint.port.dpid not in substrate.nodes:
-                raise RefusedError(f"the switch of {endpoint.name} is not connected")
-        return embed(terms, (endpoints[0].port.dpid, endpoints[1].port.dpid), substrate, preferred)
-
     def _endpoint(self, name: str, mac: str) -> Endpoint:
         if host := self._fabric.hosts.by_mac.get(mac):
             return Endpoint(name, mac, host.port, self._fabric.network[host.port].mac)
@@ -209,23 +206,6 @@ class Slices:
         """While its port is up, an endpoint stays there, so that nobody gets a slice by borrowing an address."""
         port = self._fabric.network.port(endpoint.port)
         return port is not None and port.up and port.mac == endpoint.port_mac and port.role in (Role.HOST, Role.PROBING)
-
-    def _refuse_clashes(self, name: str | None, terms: Terms, macs: tuple[str, str]) -> None:
-        if len(self.by_id) >= MAX_SLICES:
-            raise RefusedError(f"no capacity: the limit is {MAX_SLICES} slices")
-        for other in self.by_id.values():
-            if other.name == name:
-                raise RefusedError(f"there is a slice named {name} already")
-            theirs = (other.endpoints[0].mac, other.endpoints[1].mac)
-            if other.terms.port == terms.port and (theirs == macs or (theirs == macs[::-1] and terms.port is None)):
-                raise RefusedError(f"slice {other.name} carries this traffic already: give the new one another port")
-
-    def _new_label(self) -> int:
-        """In rotation, so that a label is not reused while its old rules or packets may be about."""
-        taken = {slice_.label for slice_ in self.by_id.values()}
-        start = (self._last_label + 1) // 2
-        self._last_label = next(label for label in chain(LABELS[start:], LABELS[:start]) if label not in taken)
-        return self._last_label
 
     def _refusals(self) -> dict[int, str]:
         return {

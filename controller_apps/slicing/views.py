@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from controller_apps.fabric.fabric import Fabric
-from controller_apps.slicing.embedding import Embedding
-from controller_apps.slicing.model import Slice
+from controller_apps.slicing.intake import Intake
+from controller_apps.slicing.model import Embedding, Slice
 from controller_apps.slicing.request import Snssai
 from controller_apps.slicing.resources import Resources
 
@@ -24,6 +24,7 @@ class SliceView(BaseModel):
     bandwidth: int
     expires: float = Field(description="Unix seconds.")
     max_delay: float | None
+    price: float | None
     delay: float | None = None
     functions: dict[str, str] = Field({}, description="The node of each function.")
     upf: str | None = Field(None, description="The node of the UPF that carries the traffic.")
@@ -39,6 +40,31 @@ class NodeView(BaseModel):
     has_upf_host: bool
 
 
+class TypeView(BaseModel):
+    requests: int
+    admitted: int
+    floor: float
+
+
+class AdmissionView(BaseModel):
+    policy: str
+    window: float | None = Field(description="Null for a policy that answers at once.")
+    waiting: int = Field(description="Requests in the window that is open.")
+    types: dict[str, TypeView]
+
+
+def admission_view(intake: Intake) -> AdmissionView:
+    return AdmissionView(
+        policy=intake.settings.policy,
+        window=intake.settings.window if intake.admission.policy.uses_windows else None,
+        waiting=len(intake.waiting),
+        types={
+            kind: TypeView(requests=intake.requests[kind], admitted=intake.admitted[kind], floor=floor)
+            for kind, floor in intake.settings.floors.items()
+        },
+    )
+
+
 def slice_view(fabric: Fabric, resources: Resources, slice_: Slice) -> SliceView:
     terms = slice_.terms
     view = SliceView(
@@ -48,7 +74,7 @@ def slice_view(fabric: Fabric, resources: Resources, slice_: Slice) -> SliceView
         service="best effort",
         endpoints=(slice_.endpoints[0].name, slice_.endpoints[1].name),
         expires=slice_.expires,
-        **terms.model_dump(include={"type", "snssai", "port", "bandwidth", "max_delay"}),
+        **terms.model_dump(include={"type", "snssai", "port", "bandwidth", "max_delay", "price"}),
     )
     if slice_.embedding:
         _show_embedding(view, fabric, resources, slice_, slice_.embedding)

@@ -1,4 +1,4 @@
-"""Slices: they take their path, keep their bandwidth under a flood, and outlive links and the controller."""
+"""Slices take their path, keep their bandwidth under a flood, outlive links and the controller, and come in bursts."""
 
 import statistics
 import time
@@ -12,6 +12,8 @@ import networkx as nx
 from flowhelm.core.errors import RefusedError
 from mininet_scripts.capture import Capture
 from mininet_scripts.scenes.check import Check
+from mininet_scripts.scenes.slice_admission import bursts
+from mininet_scripts.scenes.slice_paths import on_their_paths
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Crossing, Testbed
 from mininet_scripts.traffic import Stream, Transfer, new_port, unreached
@@ -61,13 +63,14 @@ class _Customer:
 def play(testbed: Testbed) -> Iterator[Check]:
     customer = _Customer(testbed)
     testbed.wait_until_settled()
-    yield from _admission(testbed, customer)
+    yield from _first_packets(testbed, customer)
     yield from _flood(testbed, customer)
     yield from _failures(testbed, customer)
     yield from _endings(testbed, customer)
+    yield from bursts(testbed)
 
 
-def _admission(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
+def _first_packets(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
     planned = customer.ask("embb", 0.1, dry_run=True)
     port = planned["port"]
     with Capture(upf_of=testbed.bridges[planned["upf"]]) as at_upf, customer.stream(planned) as stream:
@@ -83,28 +86,8 @@ def _admission(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
         "from the request to the slice's first delivered packet", (first - asked) * 1000, "ms", 100, 1000
     )
     yield Check.none("packets lost as the traffic moves into the slice", stream.lost, "packets")
-    yield _on_its_path("packets that follow the embedded path, through the UPF host", testbed, customer, slice_)
+    yield on_their_paths("packets that follow the embedded path, through the UPF host", testbed, slice_)
     customer.give_back(slice_)
-
-
-def _on_its_path(check: str, testbed: Testbed, customer: _Customer, slice_: Any) -> Check:
-    port = slice_["port"]
-    with (
-        Capture() as wires,
-        Capture(upf_of=testbed.bridges[slice_["upf"]]) as at_upf,
-        customer.stream(slice_, 200) as stream,
-    ):
-        time.sleep(0.5)
-    link_ports = {testbed.interface(end) for link in testbed.api.get("/network")["links"] for end in link["ends"]}
-    ways: dict[int, list[str]] = {arrival.number: [] for arrival in stream.arrivals}
-    for seen in wires.to_port(port):
-        if seen.interface in link_ports:
-            ways.get(Stream.number_in(seen.payload), []).append(seen.interface)
-    embedded = [testbed.interface(receiver) for _, receiver in slice_["links"]]
-    faithful = {Stream.number_in(seen.payload) for seen in at_upf.to_port(port)} & {
-        n for n, way in ways.items() if way == embedded
-    }
-    return Check.near_one(check, len(faithful) / stream.sent, margin=0)
 
 
 def _flood(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
@@ -198,7 +181,7 @@ def _failures(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
         testbed.restart_controller()
     yield Check.none("slice traffic lost when the controller is killed and restarted", stream.lost_ms, "ms")
     slice_ = testbed.api.get(f"/slices/{slice_['name']}")
-    yield _on_its_path("packets on the embedded path after that", testbed, customer, slice_)
+    yield on_their_paths("packets on the embedded path after that", testbed, slice_)
 
     if link := testbed.spare_link(slice_["links"]):
         with ExitStack() as failure:
@@ -211,7 +194,7 @@ def _failures(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
             slice_ = testbed.api.get(f"/slices/{slice_['name']}")
             if slice_["state"] != "active":
                 raise RefusedError(f"the slice was not re-embedded: {slice_['reason']}")
-            yield _on_its_path("packets on the path that it is re-embedded on", testbed, customer, slice_)
+            yield on_their_paths("packets on the path that it is re-embedded on", testbed, slice_)
         testbed.wait_until_settled()
     customer.give_back(slice_)
 

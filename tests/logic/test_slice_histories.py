@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from controller_apps.fabric.fabric import Fabric
+from controller_apps.slicing.settings import Settings
 from controller_apps.slicing.slices import Slices
 from flowhelm.core.errors import RefusedError
 from flowhelm.core.store import Store
@@ -52,6 +53,10 @@ class Histories(RuleBasedStateMachine):
         if port := self.world.upfs.get(which):
             self.world.set_up([port], not self.world.is_up(port))
             self.world.run(0.3)
+
+    @rule(policy=st.sampled_from(["aar", "nr", "default"]), tariff=st.booleans())
+    def change_the_policy(self, policy, tariff):
+        self.world.slices.intake.configure(Settings(policy=policy, tariff=tariff))
 
     @rule()
     def wait(self):

@@ -2,6 +2,7 @@ import pytest
 
 from controller_apps.fabric.network import Link
 from controller_apps.slicing.request import SliceRequest
+from controller_apps.slicing.settings import Settings
 from controller_apps.slicing.views import slice_view
 from flowhelm.core.errors import InputError, RefusedError, SetupError
 from switch_models.entries import Meter
@@ -9,20 +10,23 @@ from tests.logic.world import World, mac, ring
 from topologies.model import Topology
 
 MBIT = 10**6
+each_placement = pytest.mark.parametrize("policy", ["aar", "nr", "default"])
 
 
 def view(world, name):
     return slice_view(world.fabric, world.slices.resources, world.slices.get(name))
 
 
-def square(**link_figures):
+def square(policy="default", **link_figures):
     """1 and 3 are core. The link from 1 to 2 may be given figures."""
     links = [
         {"ends": ["s1", "s2"], **link_figures},
         *({"ends": [f"s{a}", f"s{b}"], "delay": "1ms"} for a, b in ring(4)[1:]),
     ]
     switches = {"s1": {"role": "core"}, "s2": {}, "s3": {"role": "core", "cpu": 200}, "s4": {}}
-    return World(ring(4), capacity=20 * MBIT, upfs=True, topology=Topology(switches=switches, links=links))
+    world = World(ring(4), capacity=20 * MBIT, upfs=True, topology=Topology(switches=switches, links=links))
+    world.slices.intake.configure(Settings(policy=policy))
+    return world
 
 
 @pytest.mark.parametrize(
@@ -34,18 +38,19 @@ def square(**link_figures):
     ],
 )
 def test_functions_go_to_the_highest_ranked_node_of_their_tier(kind, nodes):
-    assert square().ask(kind, 2, 4).embedding.nodes == nodes
+    assert square("nr").ask(kind, 2, 4).embedding.nodes == nodes
 
 
 def test_the_ranking_follows_what_is_left():
-    world = square()
+    world = square("nr")
     world.ask("embb", 2, 4, port=1, bandwidth="15Mbit")
     assert set(world.ask("mmtc", 2, 4, port=2).embedding.nodes.values()) == {3}
 
 
-def test_an_embb_upf_goes_to_the_edge_when_the_core_has_no_room():
+@each_placement
+def test_an_embb_upf_goes_to_the_edge_when_the_core_has_no_room(policy):
     graph = {"functions": {"upf": {"kind": "upf", "cpu": 90}}}
-    world = square()
+    world = square(policy)
     nodes = [
         world.ask("embb", 2, 4, port=n, bandwidth="1Mbit", graph=graph).embedding.nodes["upf"] for n in range(1, 8)
     ]
@@ -54,8 +59,9 @@ def test_an_embb_upf_goes_to_the_edge_when_the_core_has_no_room():
         world.ask("embb", 2, 4, port=9, bandwidth="1Mbit", graph=graph)
 
 
-def test_a_delay_bound_picks_a_longer_but_quicker_path_or_says_what_is_possible():
-    world = square(delay="50ms")
+@each_placement
+def test_a_delay_bound_picks_a_longer_but_quicker_path_or_says_what_is_possible(policy):
+    world = square(policy, delay="50ms")
     assert view(world, world.ask("embb", 1, 2, port=1, bandwidth="1Mbit").name).path == ["s1", "s2"]
     assert view(world, world.ask("embb", 1, 2, port=2, max_delay="3ms").name).path == ["s1", "s4", "s3", "s2"]
     with pytest.raises(RefusedError, match="delay bound: the quickest way through a UPF takes 3ms, over 2ms"):
@@ -90,8 +96,9 @@ def test_a_slice_follows_an_endpoint_that_really_moves():
     assert view(world, name).path[0] == "s3"
 
 
-def test_the_backup_upf_takes_over():
-    world = square()
+@each_placement
+def test_the_backup_upf_takes_over(policy):
+    world = square(policy)
     name = world.ask(
         "urllc",
         1,

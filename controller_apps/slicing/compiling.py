@@ -1,0 +1,78 @@
+"""Runs the embedding kernel as Python until that has cost enough time, and compiled from then on.
+
+So no request waits for numba, and a controller with few slices never loads it.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from inspect import isfunction
+from typing import Any
+
+import numpy as np
+
+from controller_apps.slicing import kernel
+from controller_apps.slicing.demand import Blueprint, Demand, Part
+from controller_apps.slicing.substrate import Node, Substrate
+from flowhelm.core.output import note
+
+_INTERPRETED_SECONDS = 0.25
+_PATIENCE_SECONDS = 3
+
+
+class Kernel:
+    def __init__(self) -> None:
+        self.compiled: Callable[..., kernel.Outcome] | None = None
+        self._seconds_left = _INTERPRETED_SECONDS
+
+    def __call__(self, *arguments: Any) -> kernel.Outcome:
+        if self.compiled:
+            return self.compiled(*arguments)
+        start = time.perf_counter()
+        outcome = kernel.embed(*arguments)
+        self._seconds_left -= time.perf_counter() - start
+        if self._seconds_left < 0:
+            self._seconds_left = np.inf
+            threading.Thread(target=self._compile_aside, name="compiling", daemon=True).start()
+        return outcome
+
+    def compile(self) -> None:
+        """Takes some seconds the first time on a machine, and then comes from numba's cache."""
+        if not self.compiled:
+            reassure = threading.Timer(_PATIENCE_SECONDS, note, ["Compiling the embedder, once on this machine ..."])
+            reassure.start()
+            try:
+                self.compiled = _compile()
+            finally:
+                reassure.cancel()
+
+    def _compile_aside(self) -> None:
+        """Another process fills the cache, since compiling here would keep the interpreter from the fabric's thread."""
+        subprocess.run([sys.executable, "-P", "-m", __name__], stdin=subprocess.DEVNULL, check=False)
+        self.compiled = _compile()
+
+
+@cache
+def _compile() -> Callable[..., kernel.Outcome]:
+    import numba
+    from numba.extending import register_jitable
+
+    for helper in filter(isfunction, vars(kernel).values()):
+        if helper.__module__ == kernel.__name__:
+            register_jitable(helper)
+    compiled: Callable[..., kernel.Outcome] = numba.njit(cache=True)(kernel.embed)
+    demand = Demand("", "", Blueprint([Part("", 0, ["core"])], []), 0)
+    graph = Substrate([Node("", "core", 0)], []).graph
+    compiled(graph, demand.blueprint.shape, demand.traffic, np.empty((1, 0), np.int64), kernel.COMPACT)
+    return compiled
+
+
+run_kernel = Kernel()
+
+if __name__ == "__main__":
+    os.nice(10)
+    _compile()
