@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flowhelm.core.client import Client
 from flowhelm.core.errors import SetupError
-from mininet_scripts.system import wait_until
+from mininet_scripts.system import keep_priority, wait_until
 
 APPS = ("controller_apps.fabric", "controller_apps.slicing", "controller_apps.api")
 _PATIENCE_SECONDS = 60
@@ -33,6 +33,7 @@ class Controller:
             self.process = subprocess.Popen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
+        keep_priority(self.process.pid)
 
     def kill(self) -> None:
         self.process.kill()

@@ -14,7 +14,7 @@ from mininet.net import Mininet
 from mininet.node import OVSSwitch, RemoteController
 
 from mininet_scripts.sandbox import OVS_DIR
-from mininet_scripts.system import run, run_batch
+from mininet_scripts.system import keep_priority, run, run_batch
 from topologies.model import Topology, default_address
 
 OPENFLOW_PORT = 6653
@@ -36,6 +36,7 @@ def start_open_vswitch(log_dir: Path) -> str:
     # It stands for hardware, which does not wait its turn behind the hosts' programs.
     options = [f"--log-file={log_dir}/ovs-vswitchd.log", *([] if has_kernel else ["--disable-system"])]
     run("nice", "-n", "-10", "ovs-vswitchd", *options, *daemon)
+    keep_priority(int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text()))
     return "kernel" if has_kernel else "user"
 
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from flowhelm.core.errors import SetupError
 
@@ -44,6 +46,12 @@ def run(*command: object, stdin: str = "") -> str:
 def run_batch(*tool: str, lines: Iterable[str]) -> None:
     """Many `ip` or `tc` commands in one process."""
     run(*tool, "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
+
+
+def keep_priority(pid: int) -> None:
+    """For a process in a session of its own. Linux may share the CPU among sessions, and then ignores its nice."""
+    with suppress(OSError):
+        Path(f"/proc/{pid}/autogroup").write_text(str(os.getpriority(os.PRIO_PROCESS, pid)))
 
 
 def wait_until(condition: Callable[[], object], seconds: float, interval: float = 0.02) -> bool:
