@@ -13,7 +13,7 @@ from flowhelm.learning.seeding import stream
 from switch_models.flows import collected
 from switch_models.flows.captures import MAX_CAPTURE_BYTES, is_capture
 from switch_models.flows.extraction import read_flows
-from switch_models.flows.records import Flows, Records
+from switch_models.flows.records import Flows, Records, shorten
 
 Mask = NDArray[np.bool_]
 Split = Literal["random", "time"]
@@ -39,12 +39,7 @@ def _read(path: Path, packets: int) -> Flows:
         if is_capture(next(chunks)):
             return read_flows(path, packets)
     flows = collected.read(path)
-    flows.heads["forward"][:, packets:] = 0
-    return flows
-
-
-def subset(flows: Flows, chosen: Mask) -> Flows:
-    return Flows(flows.heads[chosen], flows.sizes[chosen], flows.replies[chosen])
+    return flows._replace(heads=shorten(flows.heads, packets))
 
 
 def lots(heads: Records, seed: int, purpose: str) -> NDArray[np.float64]:

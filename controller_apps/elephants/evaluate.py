@@ -52,11 +52,13 @@ def evaluate_ready(paths: Sequence[Path], names: Sequence[str], elephant_bytes: 
     """All on the same flows: those that none of the models has learned from."""
     cascades = [Cascade.find(name) for name in names]
     models = [cascade.fine for cascade in cascades if isinstance(cascade.fine, ModelClassifier)]
-    elephant_bytes = elephant_bytes or details_of((models or [pass_all])[0]).elephant_bytes
+    elephant_bytes = elephant_bytes or (models[0].details if models else Recipe()).elephant_bytes
     trials: list[Trial] = []
     for packets in sorted({details_of(cascade.fine).packets for cascade in cascades}):
         heads, sizes, _ = load(paths, packets).flows
-        unseen = ~np.any([_has_learned(model, heads) for model in models] or [np.zeros(len(heads))], axis=0)
+        unseen = np.ones(len(heads), bool)
+        for model in models:
+            unseen &= ~_has_learned(model, heads)
         if not unseen.all():
             note(f"Left out {(~unseen).sum():,} of {len(heads):,} flows, which a model has learned from.")
         for cascade in cascades:

@@ -1,7 +1,9 @@
 """Res-AM, of Zeng, Liu and Lu: a random forest ranks the features, and two residual networks judge them."""
 
 import copy
+import warnings
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +23,6 @@ from switch_models.flows.records import Records
 PRE_FEATURES = "total", "duration", "rate", "gap", "size"
 # The paper's table of the fine stage's other five is lost. They are the best of these.
 HEADER_FEATURES = "payload", "header", "flags", "window", "ttl", "sent", "acked", "sport", "dport", "proto"
-# These span many orders of magnitude, which min-max alone would press against 0.
-_WIDE = "duration", "rate", "gap", "sent", "acked", "sport", "dport"
 
 BLOCKS, CHANNELS = 4, 16
 MISSED_ELEPHANT_COST = 5.5
@@ -32,6 +32,11 @@ _EMBEDDING, _BATCH, _LEARNING_RATE = 64, 128, 5e-3
 _TUNE_SHARE = TEST_SHARE / (1 - TEST_SHARE)  # Makes the paper's 70, 15 and 15% of all flows.
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Examples(NamedTuple):
+    rows: Tensor
+    labels: Tensor  # 1 for an elephant.
 
 
 class ResidualBlock(nn.Module):
@@ -56,20 +61,17 @@ class CosineLayer(nn.Linear):
 class Network(nn.Module):
     """From a row of raw features, packet by packet, to the chance that the flow is an elephant."""
 
-    is_wide: Tensor
     low: Tensor
     span: Tensor
 
-    def __init__(self, rows: Tensor, quantities: Sequence[str], last_layer: type[nn.Linear]) -> None:
+    def __init__(self, rows: Tensor, packets: int, last_layer: type[nn.Linear]) -> None:
         super().__init__()
-        packets = rows.shape[1] // len(quantities)
-        self.register_buffer("is_wide", torch.tensor([name in _WIDE for name in quantities] * packets))
-        low, high = self._compress(rows).aminmax(dim=0)
+        low, high = _compress(rows).aminmax(dim=0)
         self.register_buffer("low", low)
         self.register_buffer("span", (high - low).clamp(min=1e-3))
         self.layers = nn.Sequential(
-            nn.BatchNorm1d(rows.shape[1]),
-            nn.Unflatten(1, (1, packets, len(quantities))),
+            nn.BatchNorm1d(rows.shape[1], eps=1e-3),
+            nn.Unflatten(1, (1, packets, rows.shape[1] // packets)),
             *(ResidualBlock(CHANNELS if block else 1) for block in range(BLOCKS)),
             nn.Flatten(),
             nn.Linear(CHANNELS * rows.shape[1], _EMBEDDING),
@@ -78,14 +80,11 @@ class Network(nn.Module):
         )
 
     def logits(self, rows: Tensor) -> Tensor:
-        logits: Tensor = self.layers(((self._compress(rows) - self.low) / self.span).clamp(0, 1))
+        logits: Tensor = self.layers(((_compress(rows) - self.low) / self.span).clamp(0, 1))
         return logits
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.logits(rows).softmax(dim=1)[:, 1]
-
-    def _compress(self, rows: Tensor) -> Tensor:
-        return torch.where(self.is_wide, rows.clamp(min=0).log1p(), rows)
 
 
 def cost_sensitive_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -101,19 +100,22 @@ def additive_margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def fit(heads: Records, is_elephant: Mask, recipe: Recipe) -> Stages:
     seed_torch(recipe.seed)
     lot = lots(heads, recipe.seed, "folds")
-    tuning = lot <= np.quantile(lot, _TUNE_SHARE)
-    ranking = rank_features(heads[~tuning], is_elephant[~tuning], recipe)
+    held = lot <= np.quantile(lot, _TUNE_SHARE)
+    ranking = rank_features(heads[~held], is_elephant[~held], recipe)
     more = [name for name, _ in ranking if name in HEADER_FEATURES][: len(PRE_FEATURES)]
 
     def stage(quantities: Sequence[str], last_layer: type[nn.Linear], loss: Loss) -> Stage:
         names = _names(quantities, recipe.packets)
-        rows, labels = torch.tensor(columns(heads, names)), torch.tensor(is_elephant, dtype=torch.long)
-        network = Network(rows[~tuning], quantities, last_layer)
-        _train(network, loss, (rows[~tuning], labels[~tuning]), (rows[tuning], labels[tuning]), recipe)
-        graph = to_onnx(network, {"features": rows[:2]}, ["score"])
-        return Stage(
-            graph, names, "min-max, after log(1 + x) for times, rates, ports and sequence numbers, in the graph"
+        training, tuning = (
+            Examples(torch.tensor(columns(heads[part], names)), torch.tensor(is_elephant[part], dtype=torch.long))
+            for part in (~held, held)
         )
+        network = Network(training.rows, recipe.packets, last_layer)
+        _train(network, loss, training, tuning, recipe)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Constant folding")  # Of the padding, which onnxruntime folds itself.
+            graph = to_onnx(network, {"features": training.rows[:2]}, ["score"])
+        return Stage(graph, names, "log(1 + x), then min-max, in the graph")
 
     pre = stage(PRE_FEATURES, nn.Linear, cost_sensitive_loss)
     return Stages(pre, stage([*PRE_FEATURES, *more], CosineLayer, additive_margin_loss), ranking)
@@ -129,9 +131,7 @@ def rank_features(heads: Records, is_elephant: Mask, recipe: Recipe) -> tuple[tu
     return tuple((quantities[place], float(importances[place])) for place in (-importances).argsort())
 
 
-def _train(
-    network: Network, loss: Loss, training: tuple[Tensor, Tensor], tuning: tuple[Tensor, Tensor], recipe: Recipe
-) -> None:
+def _train(network: Network, loss: Loss, training: Examples, tuning: Examples, recipe: Recipe) -> None:
     """Each epoch draws as many mice as elephants. The one that does best on the tuning flows is kept."""
     rows, labels = training
     classes = [np.flatnonzero(labels == label) for label in (0, 1)]
@@ -145,11 +145,14 @@ def _train(
         for _ in range(recipe.epochs):
             network.train()
             drawn = np.concatenate([chance.choice(members, each, replace=False) for members in classes])
-            for batch in np.array_split(chance.permutation(drawn), batches):
+            chance.shuffle(drawn)
+            for batch in np.array_split(drawn, batches):
                 optimiser.zero_grad()
                 loss(network.logits(rows[batch]), labels[batch]).backward()  # type: ignore[no-untyped-call]
                 optimiser.step()
                 schedule.step()
+            # Running means would lag far behind where an epoch has few batches.
+            torch.optim.swa_utils.update_bn([rows[drawn[: 4 * _BATCH]]], network)
             if (error := _balanced_loss(network.eval(), loss, *tuning)) < least:
                 least, best = error, copy.deepcopy(network.state_dict())
             bar.update()
@@ -158,9 +161,14 @@ def _train(
 
 @torch.no_grad()
 def _balanced_loss(network: Network, loss: Loss, rows: Tensor, labels: Tensor) -> float:
-    logits = torch.cat([network.logits(batch) for batch in rows.split(4 * _BATCH)])
+    logits = torch.cat([network.logits(batch) for batch in torch.split(rows, 4 * _BATCH)])
     return sum(float(loss(logits[labels == label], labels[labels == label])) for label in set(labels.tolist()))
 
 
 def _names(quantities: Sequence[str], packets: int) -> tuple[str, ...]:
     return tuple(name_at(quantity, packet + 1) for packet in range(packets) for quantity in quantities)
+
+
+def _compress(rows: Tensor) -> Tensor:
+    """Gaps and rates span seven orders of magnitude, which min-max alone would press against 0."""
+    return rows.clamp(min=0).log1p()

@@ -11,12 +11,12 @@ from flowhelm.core.documents import Document, validate
 from flowhelm.core.errors import InputError
 from flowhelm.learning.models import Model
 from switch_models.flows import features
-from switch_models.flows.records import ELEPHANT_BYTES, HEAD_PACKETS, Records, head_bytes
+from switch_models.flows.records import ELEPHANT_BYTES, HEAD_PACKETS, Records, head_bytes, shorten
 
 Scores = NDArray[np.float32]
 Classifier = Callable[[Records], Scores]
 
-_TELLING_BYTES = 1800  # The threshold with the best MCC on UNI1's training flows.
+_TELLING_BYTES = 2412  # The threshold with the best MCC on UNI1's training flows.
 
 
 class Details(Document):
@@ -49,7 +49,7 @@ class ModelClassifier:
     def __call__(self, heads: Records) -> Scores:
         if not len(heads):
             return np.empty(0, np.float32)
-        matrix = features.compute(heads)
+        matrix = features.compute(shorten(heads, self.details.packets))
         scores: Scores = self._model(matrix[:, self._columns])[0].ravel()
         # Offloaded frames can pass the threshold within the head, which no training set need show.
         scores[matrix[:, features.COLUMNS["total_5"]] > self.details.elephant_bytes] = 1

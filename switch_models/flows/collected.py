@@ -66,7 +66,7 @@ def read(path: Path, warn: Callable[[str], None] = note) -> Flows:
     return Flows(heads, sizes.copy(), np.zeros_like(heads["forward"]))
 
 
-def _read_numbers(text: str, path: Path, warn: Callable[[str], None]) -> Iterator[ArrayLike]:
+def _read_numbers(text: str, path: Path, warn: Callable[[str], None]) -> Iterator[list[int]]:
     header = find_header(text, _COLUMNS)
     if not header:
         raise InputError(f"{path}: neither a pcap or pcapng capture nor a CSV file of collected flows")
@@ -82,7 +82,7 @@ def _read_numbers(text: str, path: Path, warn: Callable[[str], None]) -> Iterato
                 yield _parse(row, f"{path}, line {line}")
 
 
-def _parse(row: dict[str, str], place: str) -> ArrayLike:
+def _parse(row: dict[str, str], place: str) -> list[int]:
     name = "start"
     try:
         start = np.int64(int(Decimal(row[name]).scaleb(9).min(2**63).max(-(2**64))))
@@ -96,4 +96,4 @@ def _parse(row: dict[str, str], place: str) -> ArrayLike:
     except (KeyError, ValueError, ArithmeticError):
         raise InputError(f"{place}: {name} cannot be {row.get(name, '')[:40]!r}") from None
     addresses = np.frombuffer(int(src).to_bytes(16) + int(dst).to_bytes(16), ">i8")
-    return [start, *addresses, src.version, *numbers]
+    return [int(start), *addresses.tolist(), src.version, *numbers]

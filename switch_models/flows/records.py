@@ -81,3 +81,11 @@ def head_bytes(heads: Records) -> NDArray[np.int64]:
     """What each flow had carried when it was judged."""
     total: NDArray[np.int64] = heads["forward"]["size"].sum(axis=1, dtype=np.int64)
     return total
+
+
+def shorten(heads: Records, packets: int) -> Records:
+    """Without their packets past the first so many."""
+    if packets < HEAD_PACKETS:
+        heads = heads.copy()
+        heads["forward"][:, packets:] = 0
+    return heads
