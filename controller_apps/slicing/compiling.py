@@ -11,16 +11,17 @@ import time
 from collections.abc import Callable
 from functools import cache
 from inspect import isfunction
-from typing import Any
 
 import numpy as np
 
 from controller_apps.slicing import kernel
+from controller_apps.slicing.arrays import Graph, Ints, Shape, Traffic
 from controller_apps.slicing.demand import Blueprint, Demand, Part
 from controller_apps.slicing.substrate import Node, Substrate
 from flowhelm.core.output import note
 
 _INTERPRETED_SECONDS = 0.25
+_LARGEST_INTERPRETED_SEARCH = 6000  # The network's size times the slice's. More could stall the fabric for seconds.
 _PATIENCE_SECONDS = 3
 
 
@@ -29,11 +30,15 @@ class Kernel:
         self.compiled: Callable[..., kernel.Outcome] | None = None
         self._seconds_left = _INTERPRETED_SECONDS
 
-    def __call__(self, *arguments: Any) -> kernel.Outcome:
+    def __call__(self, graph: Graph, shape: Shape, traffic: Traffic, preferred: Ints, method: int) -> kernel.Outcome:
         if self.compiled:
-            return self.compiled(*arguments)
+            return self.compiled(graph, shape, traffic, preferred, method)
+        size = (len(graph.cpu) + len(graph.arc_node)) * (len(shape.cpu) + len(shape.rate))
+        if method == kernel.COMPACT and size > _LARGEST_INTERPRETED_SEARCH:
+            method = kernel.RANKED
+            self._seconds_left -= _INTERPRETED_SECONDS
         start = time.perf_counter()
-        outcome = kernel.embed(*arguments)
+        outcome = kernel.embed(graph, shape, traffic, preferred, method)
         self._seconds_left -= time.perf_counter() - start
         if self._seconds_left < 0:
             self._seconds_left = np.inf

@@ -86,8 +86,6 @@ def measure(workload: Workload, admission: Admission) -> Figures:
         return figures
 
     figures = figures_of(list(simulation.tallies.values()))
-    if "acceptance" not in figures:
-        raise InputError("no request came in the measured windows: raise --rate or --windows")
     for kind, tally in simulation.tallies.items():
         figures |= {f"{kind}.{name}": value for name, value in figures_of([tally]).items()}
     requests = sum(tally.requests for tally in simulation.tallies.values())

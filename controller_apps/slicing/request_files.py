@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
@@ -15,6 +16,7 @@ from controller_apps.slicing.scenarios import MAX_REQUESTS, Network, Workload
 from flowhelm.core.documents import validate
 from flowhelm.core.errors import InputError
 from flowhelm.core.files import read_text
+from flowhelm.core.progress import progress
 from flowhelm.core.tables import find_header, read_rows
 from flowhelm.core.units import parse_time
 
@@ -24,6 +26,8 @@ _MAX_BYTES = 64 * 2**20
 _LONGEST_RUN = 10**9
 _CLOCK_TIME = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _QUANTITY = re.compile(r"([\d.,'\s]*\d)(.*)", re.DOTALL)
+
+Row = tuple[int, dict[str, str]]
 
 
 def read_workload(path: Path, network: Network, hosts: dict[str, str], window: float) -> Workload:
@@ -37,7 +41,7 @@ def read_workload(path: Path, network: Network, hosts: dict[str, str], window: f
     places |= {host: places[switch] for host, switch in hosts.items()}
     plain = partial(_plain_number, has_decimal_commas=header.separator == ";")
     arrivals: list[tuple[float, Demand]] = []
-    for line, row in read_rows(text, header, path):
+    for line, row in _with_progress(read_rows(text, header, path)):
         if len(arrivals) == MAX_REQUESTS:
             raise InputError(f"{path}: more than the limit of {MAX_REQUESTS:,} requests")
         try:
@@ -54,6 +58,13 @@ def read_workload(path: Path, network: Network, hosts: dict[str, str], window: f
         windows.setdefault(math.ceil(round(arrival / window, 6)) * window, []).append(demand)
     end = max(time + demand.duration for time, demands in windows.items() for demand in demands)
     return Workload(network, list(windows.items()), min(windows), max(end, min(windows) + window))
+
+
+def _with_progress(rows: Iterable[Row]) -> Iterator[Row]:
+    with progress("Reading", unit="requests") as bar:
+        for row in rows:
+            yield row
+            bar.update()
 
 
 def _check_columns(names: list[str], place: str) -> None:
@@ -86,9 +97,9 @@ def _template(kind: str) -> Blueprint:
 
 
 def _arrival(row: dict[str, str]) -> float:
-    if re.match(r"\d{4}-", row["arrival"]):
+    if re.match(r"\d{4}[-/]", row["arrival"]):
         with suppress(ValueError, OverflowError):
-            return datetime.fromisoformat(row["arrival"]).timestamp()
+            return datetime.fromisoformat(row["arrival"].replace("/", "-")).timestamp()
     return _seconds(row, "arrival")
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -72,7 +73,12 @@ class Resources:
         """For a slice that was admitted before, and needs nobody's consent. `preferred` holds dpids."""
         numbers, demand = self._node_numbers, self.demand(slice_)
         wishes = {name: [numbers[dpid] for dpid in dpids if dpid in numbers] for name, dpids in preferred.items()}
-        return self.embedding(slice_.running, demand, embed(demand, self.substrate(), method, wishes))
+        substrate = self.substrate()
+        if wishes:
+            # This way primaries choose first, and so get their backups' nodes, which a search would not ensure.
+            with suppress(RefusedError):
+                return self.embedding(slice_.running, demand, embed(demand, substrate, "ranked", wishes))
+        return self.embedding(slice_.running, demand, embed(demand, substrate, method, wishes))
 
     def embedding(self, terms: Terms, demand: Demand, placement: Placement) -> Embedding:
         nodes = {part.name: self._dpids[n] for part, n in zip(demand.blueprint.parts, placement.nodes, strict=True)}

@@ -112,6 +112,8 @@ def generate_workload(
         raise InputError(f"that makes over {MAX_REQUESTS:,} requests in a run: lower --rate or --windows")
     count = random.poisson(rate * end)
     times = np.sort(random.integers(end, size=count)).tolist()
+    if not times or times[-1] < start:
+        raise InputError("no request came in the measured windows: raise --rate or --windows")
     kinds = random.integers(len(TYPES), size=count).tolist()
     durations = random.exponential(scenario.duration, count).round().clip(1).tolist()
     sigma = _MARKET_SIGMA if name == "market" else 0.0

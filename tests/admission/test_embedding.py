@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller_apps.slicing import compiling, kernel
+from controller_apps.slicing.arrays import Traffic
 from controller_apps.slicing.compiling import Kernel, run_kernel
 from controller_apps.slicing.demand import Blueprint, Demand, Part
 from controller_apps.slicing.embedding import METHODS, embed
@@ -42,7 +43,7 @@ def test_no_policy_oversubscribes_or_puts_a_backup_beside_its_primary(workload, 
 @pytest.mark.parametrize("policy", ["nr", "dsara", "default"])
 @pytest.mark.parametrize(("scenario", "rate"), [("market", 30), ("waxman", 0.3)])
 def test_nor_does_one_in_an_overloaded_scenario(policy, scenario, rate):
-    workload = Setup.of(scenario, nodes=20, windows=1).workload(rate, 0, "test")
+    workload = Setup.of(scenario, nodes=20, windows=30).workload(rate, 0, "test")
     workload = workload._replace(windows=workload.windows[: 20 if scenario == "market" else 80])
     assert 5 < play_and_validate(workload, admission(policy)) < sum(len(batch) for _, batch in workload.windows)
 
@@ -81,6 +82,14 @@ def test_a_busy_kernel_has_itself_compiled_and_goes_on_answering(monkeypatch):
     assert len(started) == 1 and not busy.compiled
     started[0].run()
     assert busy.compiled and busy(*arguments).verdict == kernel.PLACED
+
+
+def test_a_large_search_waits_for_the_compiler_but_its_request_does_not(monkeypatch):
+    started = []
+    monkeypatch.setattr(compiling.threading.Thread, "start", lambda thread: started.append(thread))
+    shape = Blueprint([Part(name, 5, ["core"]) for name in "ab"], [("a", "b", MBIT)]).shape
+    arguments = line(5, 0, 90, 0, 50, 20, *[0] * 1000).graph, shape, Traffic(), np.empty((2, 0), np.int64)
+    assert Kernel()(*arguments, kernel.COMPACT).nodes.tolist() == [2, 4] and len(started) == 1
 
 
 def line(*cpus):

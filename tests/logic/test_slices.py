@@ -196,3 +196,15 @@ def test_clashing_requests_are_refused():
         world.ask("embb", 3, 4, name="meters")
     with pytest.raises(InputError, match="one port"):
         world.slices.plan(SliceRequest(type="embb", endpoints=("h1", "h1")), [mac(1), mac(1)])
+
+
+@each_placement
+def test_a_function_moves_to_its_backups_node_although_others_have_room(policy):
+    world = World(ring(8), capacity=20 * MBIT, upfs=True)
+    world.slices.intake.configure(Settings(policy=policy))
+    before = world.ask("urllc", 3, 6).embedding.nodes
+    world.silent.add(world.upfs[before["upf"]])
+    world.run(1)
+    after = world.slices.get("urllc-1").embedding.nodes
+    assert after["upf"] == before["upf-backup"] and after["upf-backup"] not in (before["upf"], after["upf"])
+    assert all(after[name] == before[name] for name in before if "upf" not in name)
