@@ -1,0 +1,101 @@
+"""Rate policies by name, and the check on what they answer."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from controller_apps.rate_control import aurora, default
+from controller_apps.rate_control.monitor import (
+    FASTEST_RATE,
+    LONGEST_INTERVAL,
+    SHORTEST_INTERVAL,
+    SLOWEST_RATE,
+    Interval,
+    Pace,
+    Policy,
+    clip,
+)
+from controller_apps.rate_control.vivace import Vivace
+from flowhelm.core.errors import InputError
+from flowhelm.core.plugins import explain
+from flowhelm.learning.models import Model
+from flowhelm.learning.policies import Catalogue
+
+KIND = "rate control"
+MODELS = Path(__file__).parent / "models"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """No policy, but the kernel's own congestion control of that name. The simulator has its own Cubic."""
+
+    name: str
+
+
+MakePolicy = Callable[[], Policy | Kernel]
+
+
+def load_model(path: Path) -> Model:
+    model = Model(path, KIND, None)
+    features = list(model.card.features)
+    is_default = features == list(default.FEATURES)
+    if not (is_default or features == aurora.feature_names(max(len(features) // 3, 1))):
+        raise InputError(f"{path}: its features are neither those of aurora nor those of default")
+    try:
+        fits = model(np.zeros((1, len(features)), np.float32))[0].shape == (1, 2 if is_default else 1)
+    except Exception:  # onnxruntime's errors share no other base.
+        fits = False
+    if not fits:
+        raise InputError(f"{path}: its graph does not turn a row of {len(features)} features into a row of actions")
+    return model
+
+
+def from_model(path: Path) -> MakePolicy:
+    """The model's features say whether it takes the place of `aurora`'s network or of `default`'s."""
+    model = load_model(path)
+    return partial(default.Default if model.card.features == default.FEATURES else aurora.Aurora, model)
+
+
+@cache
+def _shipped(name: str) -> MakePolicy:
+    return from_model(MODELS / f"{name}.onnx")
+
+
+POLICIES = Catalogue[MakePolicy](
+    "rate policy",
+    {
+        "default": lambda: _shipped("default")(),
+        "aurora": lambda: _shipped("aurora")(),
+        "vivace": Vivace,
+        "cubic": partial(Kernel, "cubic"),
+        "bbr": partial(Kernel, "bbr"),
+    },
+    from_model,
+)
+
+
+def make_policy(name: str) -> Policy | Kernel:
+    make = POLICIES.find(name)
+    try:
+        return make()
+    except Exception as error:
+        raise InputError(f"cannot make the rate policy {name}: {explain(error)}") from error
+
+
+def follows_hints(policy: Policy | Kernel) -> bool:
+    return not isinstance(policy, Kernel) and bool(getattr(policy, "follows_hints", True))
+
+
+def ask(policy: Policy, interval: Interval) -> Pace:
+    """The policy's answer, within bounds. Raises if there is no making sense of it."""
+    answer = policy.decide(interval)
+    if not (isinstance(answer, Pace) and 0 <= answer.rate < math.inf and 0 <= answer.seconds < math.inf):
+        raise InputError(f"it answered {answer!r:.60}, where a Pace with a finite rate of 0 or more is expected")
+    return Pace(
+        clip(float(answer.rate), SLOWEST_RATE, FASTEST_RATE),
+        clip(float(answer.seconds) or interval.rtt / 2, SHORTEST_INTERVAL, LONGEST_INTERVAL),
+    )
