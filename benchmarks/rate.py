@@ -1,0 +1,158 @@
+"""Rate control: the simulator's speed, the policies on real radio traces, and a live link beside its simulation."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import typer
+
+from controller_apps.rate_control.environment import STEPS, AuroraEnv, Episodes
+from controller_apps.rate_control.links import Capacity, Link, paper_link
+from controller_apps.rate_control.shares import jain_index
+from controller_apps.rate_control.simulate import Case, Sender, simulate
+from controller_apps.rate_control.traces import read_trace
+from flowhelm.core.output import note, print_table
+from flowhelm.learning.sweeps import sweep
+from mininet_scripts.bottleneck import BUFFER_SECONDS, RTT, Bottleneck
+from mininet_scripts.sandbox import run_sandboxed
+from mininet_scripts.system import require_root_and_tools
+from mininet_scripts.testbed import Testbed
+from topologies.catalogue import load_topology
+
+CAPACITY = 20_000_000
+FRAMES_PER_SECOND = CAPACITY / 8 / 1518
+SHORT_RTT = 0.0003
+WARM_UP_SECONDS = 2
+
+benchmark = typer.Typer(help=__doc__, add_completion=False)
+
+
+class Trial(NamedTuple):
+    policies: tuple[str, ...]
+    hints: bool = False
+    loss: float = 0
+    rtt: float = RTT
+
+    @property
+    def name(self) -> str:
+        notes = ["hints"] * self.hints + [f"{self.loss:.0%} loss"] * bool(self.loss) + ["RTT < 1 ms"] * (self.rtt < RTT)
+        return ", ".join([" + ".join(self.policies), *notes])
+
+
+# Those with hints come first, before any traffic that the controller would make room for.
+TRIALS = [
+    Trial(("default",), hints=True),
+    Trial(("default",) * 3, hints=True),
+    Trial(("default", "cubic"), hints=True),
+    Trial(("cubic", "default"), hints=True),
+    *(Trial((name,)) for name in ("default", "aurora", "vivace", "bbr", "cubic")),
+    Trial(("default",) * 3),
+    Trial(("default", "cubic")),
+    Trial(("cubic", "default")),
+    *(Trial((name,), loss=0.01) for name in ("default", "aurora", "bbr", "cubic")),
+    *(Trial((name,), rtt=SHORT_RTT) for name in ("default", "aurora", "bbr")),
+]
+
+
+@benchmark.command()
+def speed() -> None:
+    """Steps a CPU-second on the paper's links, resets included: the median of five runs."""
+    random, single, batch = np.random.default_rng(0), AuroraEnv(), Episodes(100)
+    single.reset(seed=0)
+
+    def through_gymnasium() -> None:
+        for _ in batch.links:
+            single.reset()
+            for _ in range(STEPS):
+                single.step(still)
+
+    def at_once() -> None:
+        for index in range(len(batch.links)):
+            batch.reset(index, paper_link(random), random)
+        for _ in range(STEPS):
+            batch.step(still)
+
+    still, rows = np.zeros(len(batch.links), np.float32), []
+    for name, run in ("one environment", through_gymnasium), ("100 in one call", at_once):
+        seconds = []
+        for _ in range(5):
+            started = time.process_time()
+            run()
+            seconds.append(time.process_time() - started)
+        rows.append([name, f"{len(batch.links) * STEPS / statistics.median(seconds):,.0f}"])
+    print_table(["simulator", "steps a second"], rows)
+
+
+@benchmark.command()
+def traces(files: Annotated[list[Path], typer.Argument(help="Mahimahi traces.")]) -> None:
+    """Each trace once, with an RTT of 40 ms and a queue of 200 packets."""
+    names, capacities = ("default", "aurora", "vivace", "cubic"), [read_trace(file) for file in files]
+    cases = [
+        Case(Link(capacity, 0.04, 200), capacity.period, [Sender(name)]) for capacity in capacities for name in names
+    ]
+    figures = np.reshape([outcome[:2] for outcome in sweep(simulate, cases, "simulating")], (len(files), len(names), 2))
+    rows = [*zip((file.name for file in files), figures, strict=True), ("median", np.median(figures, axis=0))]
+    print_table(
+        ["trace", *names], ([label, *(f"{used:.1%}, {p95 * 1000:.0f} ms" for used, p95 in row)] for label, row in rows)
+    )
+
+
+@benchmark.command()
+def live(seconds: Annotated[float, typer.Option(min=1, max=60, help="Of each trial, after its warm-up.")] = 10) -> None:
+    """Real TCP through Open vSwitch at 20 Mbit/s, with an RTT of 30 ms and a 300 KB buffer. Needs root."""
+    require_root_and_tools()
+
+    def play() -> int:
+        testbed = Testbed(load_topology("leafspine:1,2"), Path(folder), CAPACITY, apps=["controller_apps.rate_control"])
+        header = ["trial", "Mbit/s", "p95 queue, ms", "Jain", "simulated: Mbit/s", "p95 queue, ms"]
+        print_table(header, list(_rows(testbed, seconds)))
+        return 0
+
+    with tempfile.TemporaryDirectory() as folder:
+        raise typer.Exit(run_sandboxed(play))
+
+
+def _rows(testbed: Testbed, seconds: float) -> Iterator[list[str]]:
+    """Senders start a second apart, so the last one's warm-up ends 2 s after its arrival."""
+    for trial in TRIALS:
+        note(trial.name)
+        path = Bottleneck(testbed)
+        with (
+            path.probes,
+            path.delayed() if trial.rtt == RTT else nullcontext(),
+            path.lossy(trial.loss) if trial.loss else nullcontext(),
+        ):
+            found = path.measure(*trial.policies, seconds=seconds, warm_up=WARM_UP_SECONDS, hints=trial.hints, gap=1)
+        row = [
+            trial.name,
+            _megabits(found.goodputs),
+            f"{found.p95_queue * 1000:.1f}",
+            f"{jain_index(found.goodputs):.3f}",
+        ]
+        yield row + (["", ""] if "bbr" in trial.policies else _simulated(trial, seconds, path.best_goodput))
+
+
+def _simulated(trial: Trial, seconds: float, best_goodput: float) -> list[str]:
+    """As the probes do, it takes the delay over time and after the warm-up. On a short path TCP sends in bursts."""
+    queue, burst = round(FRAMES_PER_SECOND * BUFFER_SECONDS), 2 if trial.rtt == RTT else 45
+    link = Link(Capacity.in_steps([FRAMES_PER_SECOND]), trial.rtt, queue, trial.loss, jitter=0.001, burst=burst)
+    senders = [Sender(name, start) for start, name in enumerate(trial.policies)]
+    span = senders[-1].starts + WARM_UP_SECONDS + np.array([0, seconds])
+    outcome = simulate(Case(link, span[1], senders, has_controller=trial.hints))
+    times, _, rtts = outcome.histories[0].T
+    delays = np.interp(np.arange(*span, 0.01), times, rtts) - link.rtt - link.jitter / 2
+    goodputs = outcome.delivery(span)[:, 0] / FRAMES_PER_SECOND * best_goodput
+    return [_megabits(goodputs.tolist()), f"{np.percentile(delays, 95) * 1000:.1f}"]
+
+
+def _megabits(rates: list[float]) -> str:
+    return " + ".join(f"{rate / 1e6:.1f}" for rate in rates)
+
+
+if __name__ == "__main__":
+    benchmark()
