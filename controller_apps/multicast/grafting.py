@@ -43,10 +43,6 @@ class Graph:
             edges[link.a], edges[link.b] = Edge(link.b, cost, delay), Edge(link.a, cost, delay)
         return cls(edges)
 
-    def layout(self) -> dict[PortId, tuple[PortId, float]]:
-        """All that can make a tree wrong. Costs can only make it dear."""
-        return {port: (far, delay) for port, (far, _, delay) in self.edges.items()}
-
     def fit(self, root: int, feeds: Feeds, audience: Audience) -> Feeds:
         """Drops dead and idle branches, grafts each switch that can be reached, and speeds up those that are late."""
         feeds = _pruned(self._fed(root, feeds), audience.switches)

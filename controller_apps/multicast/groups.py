@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from controller_apps.fabric.network import PortId, Role
 from controller_apps.multicast import rules
 from controller_apps.multicast.grafting import Graph
 from controller_apps.multicast.improving import Improver, Submit
-from controller_apps.multicast.membership import Membership
+from controller_apps.multicast.membership import UNKNOWN_HOSTS, Membership
 from controller_apps.multicast.messages import read_stream
 from controller_apps.multicast.model import Audience, LearnedGroup, Member, StaticGroup, Stream
 from controller_apps.multicast.querier import Querier
@@ -22,7 +23,7 @@ from controller_apps.multicast.streams import Streams
 from flowhelm.core.errors import SetupError
 from flowhelm.core.store import Records
 from flowhelm.learning.decisions import Decisions
-from switch_models.entries import Key
+from switch_models.entries import Counted, Key
 from switch_models.pipeline import Kind, Owner, Table
 
 log = logging.getLogger("multicast")
@@ -45,6 +46,8 @@ class Groups:
         self._host_ports: dict[PortId, Key] = {}  # With the rule that brings each one's reports.
         self._responsive: set[int] = set()
         self._addresses: dict[Owner, str] = {}
+        self._familiar = set(fabric.network.switches)
+        self._inherited: dict[PortId, set[str]] = defaultdict(set)  # What unfamiliar switches were delivering.
 
         self._records = Records(fabric.store, "learned groups", LearnedGroup)
         for group in self._records.load():
@@ -60,6 +63,7 @@ class Groups:
         fabric.on_network_change.append(self._follow_network)
         fabric.on_catch_up.append(self._catch_up)
         fabric.on_tick.append(self._tick)
+        fabric.reconciler.on_audit.append(self._inherit)
         fabric.network.changed = True
 
     def configure(self, settings: Settings) -> None:
@@ -109,6 +113,13 @@ class Groups:
         if port in self._host_ports and (addresses := read_stream(frame)):
             self.streams.notice(port, *addresses)
 
+    def _inherit(self, dpid: int, found: list[Counted]) -> None:
+        """After a restart without stored state, members keep their streams while they are being asked."""
+        if dpid not in self._familiar:
+            self._familiar.add(dpid)
+            for number, group in rules.deliveries(counted.entry for counted in found):
+                self._inherited[PortId(dpid, number)].add(group)
+
     def _tick(self) -> None:
         # Time in which the controller stood still does not count against members, whom it did not ask.
         self._now += min(self._clock() - self._last_tick, _LONGEST_TICK_SECONDS)
@@ -142,6 +153,9 @@ class Groups:
             (dpid, e) for dpid, switch in network.switches.items() for e in rules.switch_entries(switch, routers)
         )
         self._fabric.reconciler.declare(rules.APP, entries)
+        for port in self._inherited.keys() & ports:
+            for group in self._inherited.pop(port):
+                self.membership.restore(group, Member(port, UNKNOWN_HOSTS, True, frozenset()))
         self.membership.keep_only(ports)
         self.streams.keep_only(ports.keys())
         self._weigh_links()
@@ -149,12 +163,10 @@ class Groups:
 
     def _weigh_links(self) -> None:
         self._next_weighing = self._now + _WEIGHING_SECONDS
-        old, new = self.streams.graph, Graph.of(self._fabric.network, self._fabric.ledger)
-        if new.edges != old.edges:
-            self.streams.graph = new
+        graph = Graph.of(self._fabric.network, self._fabric.ledger)
+        if graph.edges != self.streams.graph.edges:
+            self.streams.use(graph)
             self._review_all()
-            if new.layout() != old.layout():
-                self.streams.changed.update(self.streams.by_group)
 
     def _review_all(self) -> None:
         for stream in self.streams:

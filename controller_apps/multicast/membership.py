@@ -17,6 +17,10 @@ from controller_apps.multicast.settings import Settings
 
 log = logging.getLogger("multicast")
 
+# Stands for whoever a switch was serving when the controller lost its state, until they have had time to answer.
+UNKNOWN_HOSTS = "unknown hosts"
+_UNKNOWN_HOSTS_SECONDS = 3.0
+
 
 class _Join(NamedTuple):
     """One host's part in one group. While `until` is set, it takes every source that is not blocked."""
@@ -100,8 +104,8 @@ class Membership:
 
     def renew(self, port: PortId, now: float) -> None:
         """Gives the port's members their full time to answer, as after a spell in which nobody listened."""
-        until = now + self.settings.membership_seconds
         for (group, host), join in list(self._by_port[port].items()):
+            until = now + (_UNKNOWN_HOSTS_SECONDS if host == UNKNOWN_HOSTS else self.settings.membership_seconds)
             self._set(port, group, host, _Join(join.until and until, join.blocked, dict.fromkeys(join.wanted, until)))
 
     def expire(self, port: PortId, now: float) -> None:

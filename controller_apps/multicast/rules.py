@@ -5,6 +5,7 @@ import socket
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import product
 
 from controller_apps.fabric.network import PortId, Role, Switch
 from controller_apps.fabric.rules import Placed
@@ -92,6 +93,14 @@ def member_rules(group: str, members: Iterable[Member]) -> Iterator[Placed]:
         for source in {source for member in here for source in member.sources}:
             ports = {member.port.number for member in here if member.takes(source)}
             yield dpid, _member_rule(owner, group, source, frozenset(ports))
+
+
+def deliveries(entries: Iterable[Entry]) -> Iterator[tuple[int, str]]:
+    """The ports and groups in a switch's member rules."""
+    for entry in entries:
+        if isinstance(entry, Rule) and entry.table == Table.MEMBERS:
+            groups = [value for name, value in entry.match if name.endswith("_dst") and isinstance(value, str)]
+            yield from product((action.port for action in entry.actions if isinstance(action, Output)), groups)
 
 
 def ingress_rule(stream: Stream, tree: Tree) -> Rule:

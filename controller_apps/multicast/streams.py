@@ -82,6 +82,16 @@ class Streams:
         self._refused.pop(stream, None)
         self.changed.add(stream.group)
 
+    def use(self, graph: Graph) -> None:
+        """Has those streams shaped again that have a delay bound, a member out of reach, or a link that is gone."""
+        kept = {(port, edge.far) for port, edge in graph.edges.items()}
+        gone = {port for port, edge in self.graph.edges.items() if (port, edge.far) not in kept}
+        self.graph = graph
+        for stream in self:
+            feeds, (switches, max_delay) = stream.tree.feeds if stream.tree else {}, stream.audience
+            if max_delay is not None or switches - feeds.keys() - {stream.root} or not gone.isdisjoint(feeds.values()):
+                self.changed.add(stream.group)
+
     def shape(self, stream: Stream) -> None:
         """Fits its tree to its audience and to the network."""
         feeds = self.graph.fit(stream.root, stream.tree.feeds if stream.tree else {}, stream.audience)

@@ -132,6 +132,19 @@ def test_a_restart_rewrites_nothing_and_remembers_who_has_joined():
     assert world.receivers(1) == []
 
 
+def test_after_a_restart_without_state_members_keep_their_streams_until_they_have_been_asked():
+    world = MulticastWorld(ring(5))
+    world.join(2, 3)
+    world.cast(1)
+    world.start_controller(keep_state=False)
+    for _ in range(12):
+        world.run(0.15)
+        assert world.receivers(1) == [2, 3]
+    world.join(3)
+    world.run(3)
+    assert world.receivers(1) == [3] and world.stream().state == "tree" and len(trees_in(world)) == 1
+
+
 @pytest.mark.parametrize("confirmed", range(0, 12, 2))
 def test_a_controller_that_dies_while_it_replaces_a_tree_loses_no_packet(confirmed):
     world = long_way_round(submit=solve_at_once, settings=FAST)

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from mininet_scripts.emulation import cut, dump_entries, prepare_host, silenced
+from mininet_scripts.emulation import cut, dump_entries, prepare_host
 from mininet_scripts.group_traffic import Feed, Tap, join_all, speak_older_versions
 from mininet_scripts.system import wait_until
 from mininet_scripts.traffic import drain, open_socket, unreached
 from tests.logic.world import ring
 from tests.ovs.plain import Plain, ends
+from tests.programs.support import command
 
 pytestmark = pytest.mark.ovs
 
@@ -77,7 +78,7 @@ def test_sources_filters_and_versions_on_one_switch_and_one_port(tmp_path):
         first, second = feed.receiver(h6).join(), feed.receiver(h7).join()
         wait_for_members(plain, group, 5)
         assert reached(plain, h1, group) == ["h3", "h4", "h5", "h6", "h7"]
-        assert reached(plain, h6, group) == ["h2", "h3", "h4", "h7"]  # Its neighbours get no second copy.
+        assert reached(plain, h6, group) == ["h2", "h3", "h7"]  # Nothing comes back down its own cable, to h4.
         with feed:
             first.leave()
             older.leave()
@@ -113,10 +114,11 @@ def test_a_member_vanishes_and_a_host_joins_without_end(tmp_path):
         feed.receiver(h2).join()
         feed.receiver(h3).join()
         wait_for_members(plain, feed.group, 2)
-    with silenced(h3.defaultIntf().name):
-        for feed in feeds:
-            wait_for_members(plain, feed.group, 1)
-            assert reached(plain, h1, feed.group) == ["h2"]
+    h3.cmd("tc qdisc add dev h3-eth0 root pfifo limit 0")
+    for feed in feeds:
+        wait_for_members(plain, feed.group, 1)
+        assert reached(plain, h1, feed.group) == ["h2"]
+    h3.cmd("tc qdisc del dev h3-eth0 root")
     for feed in feeds:
         wait_for_members(plain, feed.group, 2)  # It answers the next query.
 
@@ -184,3 +186,8 @@ def test_a_static_group_and_a_router_through_the_commands(tmp_path):
         member = Feed(h1, "239.3.3.3").receiver(h2).join()
         assert wait_until(lambda: any(socket.inet_aton("239.3.3.3") in packet for packet, _ in drain(router)), 5)
         member.leave()
+
+
+def test_the_scene_passes_on_a_real_backbone():
+    checks = command("flowhelm", "testbed", "run", "multicast", "--topology", "topozoo/Abilene").stdout
+    assert "moves between" in checks and "tree link goes down" in checks and checks.count("to first packet") == 2
