@@ -14,7 +14,7 @@ from mininet_scripts import registry
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, OVS_ENVIRONMENT
 from mininet_scripts.system import require_root_and_tools
 
-SCENES = ("fabric", "slicing", "multicast")
+SCENES = ("fabric", "slicing", "multicast", "rate")
 _TOPOLOGY_HELP = "fattree:4, leafspine:2,4, ba:16, waxman:20, topozoo/Abilene, or a YAML, GraphML or GML file."
 
 TopologyName = Annotated[str, typer.Option("--topology", help=_TOPOLOGY_HELP)]

@@ -23,6 +23,7 @@ COMMANDS = {
     "check": ("flowhelm.cli.configuring:check", "Check a config file."),
     "reload": ("flowhelm.cli.configuring:reload", "Have the controller read its config file again."),
     "doctor": ("mininet_scripts.commands:doctor", "Say what this machine lacks, and how to get it."),
+    "rate": ("controller_apps.rate_control.commands:rate", "Pace transfers, and simulate and train rate policies."),
     "multicast": ("controller_apps.multicast.commands:multicast", "Show groups, and build multicast trees."),
 }
 
