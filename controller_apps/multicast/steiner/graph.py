@@ -50,10 +50,21 @@ def with_costs(graph: Graph, costs: Floats) -> Graph:
     return graph._replace(costs=costs, lengths=costs.take(graph.edges))
 
 
-def regions_of(graph: Graph, starts: int | Ints | Flags) -> Regions:
+def regions_of(graph: Graph, starts: int | Ints | Flags, radius: float = np.inf) -> Regions:
     distance = np.full(len(graph.is_terminal), np.inf)
     distance[starts] = 0
-    return spread(graph, distance)
+    return spread(graph, distance, radius)
+
+
+def tails_of(graph: Graph) -> Ints:
+    return np.repeat(np.arange(len(graph.is_terminal), dtype=np.int32), np.diff(graph.first))
+
+
+def nodes_of(graph: Graph, edges: Ints) -> Flags:
+    """Those on the edges, and the terminals."""
+    chosen = graph.is_terminal.copy()
+    chosen[graph.ends.take(edges, axis=0)] = True
+    return chosen
 
 
 @helper
@@ -85,8 +96,8 @@ def build(is_terminal: Flags, ends: Pairs, costs: Floats) -> Graph:
 
 
 @kernel
-def spread(graph: Graph, distance: Floats) -> Regions:
-    """Dijkstra's algorithm, in place, from every node whose distance is finite."""
+def spread(graph: Graph, distance: Floats, radius: float) -> Regions:
+    """Dijkstra's algorithm, in place, from every node whose distance is finite, as far as the radius."""
     nodes = len(distance)
     base, via, heap = nones(nodes), nones(nodes), new_heap(nodes)
     for node in range(nodes):
@@ -97,7 +108,7 @@ def spread(graph: Graph, distance: Floats) -> Regions:
         node = pop(heap)
         for arc in arcs(graph, node):
             head, reach = graph.heads[arc], distance[node] + graph.lengths[arc]
-            if reach < distance[head]:
+            if reach < distance[head] and reach <= radius:
                 distance[head], base[head], via[head] = reach, base[node], graph.edges[arc]
                 push(heap, head, reach)
     return Regions(distance, base, via)

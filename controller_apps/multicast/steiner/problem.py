@@ -12,6 +12,7 @@ from flowhelm.core.errors import InputError, RefusedError
 
 MAX_NODES = 5_000_000
 MAX_WEIGHT = 1e100  # Sums stay finite.
+EXACT_SUMS = 2**52  # Below it, floats add whole numbers without rounding.
 _ROUNDING = 1e-9
 
 Ints = NDArray[np.int32]
@@ -76,13 +77,17 @@ class Problem(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What a solver may return in place of bare edges, if it knows that no tree is cheaper than `lower_bound`."""
+    """What a solver may return in place of bare edges, if it knows that no tree is cheaper than `lower_bound`.
+
+    An infinite bound says that this tree is the best.
+    """
 
     edges: Ints
     lower_bound: float
 
 
-Solver = Callable[[Problem, float], Iterable[int] | Answer]  # Gets the seconds that it may take.
+Reply = Iterable[int] | Answer
+Solver = Callable[[Problem, float], Reply]  # Gets the seconds that it may take.
 
 
 class Tree(NamedTuple):
