@@ -1,15 +1,15 @@
 """The solvers by name, and the one way to call them. Importing this loads no compiled code."""
 
-import os
 import pkgutil
-import subprocess
-import sys
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from controller_apps.multicast.steiner.problem import Answer, Problem, Solver, Tree, orient, verify
+from controller_apps.multicast.pearl.forms import GRAPH, PAPER, open_model
+from controller_apps.multicast.steiner.problem import Answer, Problem, Reply, Solver, Tree, orient, verify
 from flowhelm.core.errors import RefusedError
 from flowhelm.learning.policies import Catalogue
 
@@ -17,29 +17,55 @@ _SAMPLE = Problem.of(4, [(0, 1), (1, 2), (1, 3)], [1, 1, 1], 0, [2, 3])
 
 
 class UnreachableError(RefusedError):
-    def __init__(self, terminals: list[int]) -> None:
-        super().__init__(f"no path from the source serves terminal {terminals[0]}")
-        self.terminals = terminals
+    def __init__(self, terminal: int) -> None:
+        super().__init__(f"no path from the source serves terminal {terminal}")
 
 
-def _on_first_use(name: str) -> Solver:
+class _Deferred:
     """Importing a solver may compile it, which the check of a config must not wait for."""
-    return lambda problem, seconds: pkgutil.resolve_name(f"controller_apps.multicast.{name}")(problem, seconds)
+
+    def __init__(self, make: Callable[[], Solver]) -> None:
+        self.load = cache(make)
+
+    def __call__(self, problem: Problem, seconds: float) -> Reply:
+        return self.load()(problem, seconds)
 
 
-def _from_model(path: Path) -> Any:
-    raise NotImplementedError
+def _steiner(name: str) -> Solver:
+    return _Deferred(lambda: pkgutil.resolve_name(f"controller_apps.multicast.steiner.{name}"))
+
+
+def _pearl(path: Path) -> Solver:
+    return _Deferred(lambda: pkgutil.resolve_name("controller_apps.multicast.pearl.solver:Pearl")(path))
+
+
+def _from_model(path: Path) -> Solver:
+    open_model(path)
+    return _pearl(path)
 
 
 SOLVERS: Catalogue[Solver] = Catalogue(
     "solver",
     {
-        "default": _on_first_use("steiner.construction:fast"),
-        "fast": _on_first_use("steiner.construction:fast"),
-        "spt": _on_first_use("steiner.construction:shortest_paths"),
+        "default": _steiner("anytime:default"),
+        "fast": _steiner("construction:fast"),
+        "exact": _steiner("exact:exact"),
+        "spt": _steiner("construction:shortest_paths"),
+        "pearl": _pearl(GRAPH.shipped_model),
+        "pearl-paper": _pearl(PAPER.shipped_model),
     },
     _from_model,
 )
+
+
+def load(name: str) -> Solver:
+    """The solver, ready to keep a time limit: its code is compiled, or read from the cache."""
+    solver = SOLVERS.find(name)
+    if isinstance(solver, _Deferred):
+        solve(_SAMPLE, ready := solver.load(), 1.0)
+        return ready
+    solve(_SAMPLE, SOLVERS.find("fast"), 1.0)
+    return cast(Solver, solver()) if isinstance(solver, type) else solver
 
 
 def unreachable(problem: Problem) -> list[int]:
@@ -54,25 +80,11 @@ def solve(problem: Problem, solver: Solver, seconds: float) -> Tree:
     from controller_apps.multicast.steiner.delays import meet_bound
 
     if missed := unreachable(problem):
-        raise UnreachableError(missed)
-    answer = (solver() if isinstance(solver, type) else solver)(problem, seconds)
-    edges, lower_bound = answer if isinstance(answer, Answer) else (answer, 0.0)
+        raise UnreachableError(missed[0])
+    reply = solver(problem, seconds)
+    edges, lower_bound = reply if isinstance(reply, Answer) else (reply, 0.0)
     tree = orient(problem, edges)
+    lower_bound = min(lower_bound, tree.cost)
     if tree.delay > problem.delay_limit:
         tree = verify(problem, meet_bound(problem, np.array(tree.edges, np.int32)))
-    return tree._replace(lower_bound=min(lower_bound, tree.cost))
-
-
-def load(name: str) -> Solver:
-    """The solver, with its code compiled or read from the cache."""
-    solver = SOLVERS.find(name)
-    solve(_SAMPLE, solver if name.strip().lower() in SOLVERS.built_in else SOLVERS.find("fast"), 1.0)
-    return solver
-
-
-def warm_up(name: str) -> Solver:
-    """`load`, for a thread of the controller. A compile would hold the GIL, so another process fills the cache."""
-    code = f"import os, sys; os.nice(10); from {__name__} import load; load(sys.argv[1])"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-P", "-c", code, name], env=environment, capture_output=True, check=False)
-    return load(name)
+    return tree._replace(lower_bound=lower_bound)

@@ -1,0 +1,1 @@
+"""PEARL: meta reinforcement learning that grows a multicast tree link by link."""
