@@ -44,6 +44,7 @@ class Groups:
         self.streams = Streams(fabric, self.settings, lambda: self._now)
         self.improver = Improver(self.streams, submit, self.decisions)
         self._host_ports: dict[PortId, Key] = {}  # With the rule that brings each one's reports.
+        self._changed: set[str] = set()  # Groups to update, besides those that the parts above have marked.
         self._responsive: set[int] = set()
         self._addresses: dict[Owner, str] = {}
         self._familiar = set(fabric.network.switches)
@@ -124,15 +125,12 @@ class Groups:
         # Time in which the controller stood still does not count against members, whom it did not ask.
         self._now += min(self._clock() - self._last_tick, _LONGEST_TICK_SECONDS)
         self._last_tick = self._clock()
-        reconciler = self._fabric.reconciler
-        responsive = set(filter(reconciler.is_responsive, self._fabric.channels))
+        responsive = set(filter(self._fabric.reconciler.is_responsive, self._fabric.channels))
         if responsive - self._responsive:
-            self.streams.changed.update(stream.group for stream in self.streams if not stream.tree)
+            self.streams.retry_flooded()
             self._review_all()
         self._responsive = responsive
-        ready = {d for d in responsive if all(rule.key in reconciler.installed(d) for rule in rules.ENTRANCES)}
-        audible = {p for p, key in self._host_ports.items() if p.dpid in ready and key in reconciler.installed(p.dpid)}
-        self._querier.tick(audible, self._now)
+        self._querier.tick(self._audible_ports(), self._now)
         self.streams.tick()
         with _logging_write_errors():
             self.statics.follow_hosts()
@@ -141,18 +139,22 @@ class Groups:
                 self._weigh_links()
             self.improver.tick()
 
+    def _audible_ports(self) -> set[PortId]:
+        """Those whose reports would reach the controller now."""
+        installed = self._fabric.reconciler.installed
+        ready = {dpid for dpid in self._responsive if all(rule.key in installed(dpid) for rule in rules.ENTRANCES)}
+        return {port for port, key in self._host_ports.items() if port.dpid in ready and key in installed(port.dpid)}
+
     def _follow_network(self) -> None:
-        network, before = self._fabric.network, (self._host_ports, self.routers.ports)
+        network, old_ports, old_routers = self._fabric.network, self._host_ports, self.routers.ports
         ports = {end: rules.snoop_rule(end.number).key for end, port in network.ports() if port.role is Role.HOST}
         self._host_ports = ports
         self.routers.find(self.settings.router_ports, ports)
-        routers = self.routers.ports
-        if (ports, routers) != before:
-            self.statics.changed.update(self.statics.by_address if routers == before[1] else self.addresses())
-        entries = (
-            (dpid, e) for dpid, switch in network.switches.items() for e in rules.switch_entries(switch, routers)
-        )
-        self._fabric.reconciler.declare(rules.APP, entries)
+        if ports != old_ports:
+            self._changed.update(self.statics.by_address)
+        if self.routers.ports != old_routers:
+            self._changed.update(self.addresses())
+        self._fabric.reconciler.declare(rules.APP, rules.app_entries(network, self.routers.ports))
         for port in self._inherited.keys() & ports:
             for group in self._inherited.pop(port):
                 self.membership.restore(group, Member(port, UNKNOWN_HOSTS, True, frozenset()))
@@ -179,7 +181,7 @@ class Groups:
 
     def _update_groups(self) -> None:
         records = {}
-        changes = self.membership.changed, self.statics.changed, self.streams.changed
+        changes = self._changed, self.membership.changed, self.statics.changed, self.streams.changed
         for address in sorted(set().union(*changes)):
             self._update(address)
             members, streams = self.membership.members(address), self.streams.by_group.get(address, [])

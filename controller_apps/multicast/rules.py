@@ -3,11 +3,11 @@
 import hashlib
 import socket
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 
-from controller_apps.fabric.network import PortId, Role, Switch
+from controller_apps.fabric.network import Network, PortId, Role, Switch
 from controller_apps.fabric.rules import Placed
 from controller_apps.multicast.messages import ICMPV6, IGMP, MLD_TYPES, ip_version
 from controller_apps.multicast.model import Member, Stream, Tree, tree_label
@@ -63,19 +63,10 @@ def group_owner(group: str) -> Owner:
     return Owner(Kind.GROUP, int.from_bytes(hashlib.blake2b(group.encode(), digest_size=6).digest()))
 
 
-def switch_entries(switch: Switch, routers: Iterable[PortId]) -> Iterator[Entry]:
-    yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
-    onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
-    yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
-    if to_routers := [Output(port.number) for port in routers if port.dpid == switch.dpid]:
-        yield APP.rule(Table.MEMBERS, 0, *to_routers)
-    if ports := switch.numbers(Role.HOST):
-        yield from _edge_rules()
-    for port in ports:
-        yield Meter(_meter_id(0, port), _REPORT_KBIT, 2 * _REPORT_KBIT, "kbit")
-        yield Meter(_meter_id(1, port), _NEW_STREAM_PACKETS, 2 * _NEW_STREAM_PACKETS, "packets")
-        yield snoop_rule(port)
-        yield APP.rule(Table.NEW_STREAM, 100, Output(CONTROLLER), meter=_meter_id(1, port), in_port=port)
+def app_entries(network: Network, routers: Collection[PortId]) -> Iterator[Placed]:
+    """Those that belong to no group."""
+    for dpid, switch in network.switches.items():
+        yield from ((dpid, entry) for entry in _switch_entries(switch, routers))
 
 
 def snoop_rule(port: int) -> Rule:
@@ -132,6 +123,21 @@ def tree_entries(stream: Stream, tree: Tree) -> Iterator[Placed]:
         yield dpid, at_fork if dpid in buckets else at_leaf
     for dpid, here in buckets.items():
         yield dpid, Group(group_id, tuple(here[:_MOST_BUCKETS]), "all")
+
+
+def _switch_entries(switch: Switch, routers: Iterable[PortId]) -> Iterator[Entry]:
+    yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
+    onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
+    yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
+    if to_routers := [Output(port.number) for port in routers if port.dpid == switch.dpid]:
+        yield APP.rule(Table.MEMBERS, 0, *to_routers)
+    if ports := switch.numbers(Role.HOST):
+        yield from _edge_rules()
+    for port in ports:
+        yield Meter(_meter_id(0, port), _REPORT_KBIT, 2 * _REPORT_KBIT, "kbit")
+        yield Meter(_meter_id(1, port), _NEW_STREAM_PACKETS, 2 * _NEW_STREAM_PACKETS, "packets")
+        yield snoop_rule(port)
+        yield APP.rule(Table.NEW_STREAM, 100, Output(CONTROLLER), meter=_meter_id(1, port), in_port=port)
 
 
 @lru_cache(maxsize=1)

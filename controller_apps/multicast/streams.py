@@ -34,7 +34,8 @@ class Streams:
         self._last_number = 0
         self._unconfirmed: dict[int, set[Stream]] = defaultdict(set)  # By root.
         self._lingering: dict[int, float] = {}  # For retired trees that get no more packets, when they go.
-        self._refused: dict[Stream, float] = {}  # When each may have a tree again.
+        self._refused: set[Stream] = set()  # A switch would not take their trees.
+        self._next_retry = clock() + _RETRY_SECONDS
         fabric.owner_names[Kind.TREE] = self._owner_name
         fabric.reconciler.on_audit.append(self._count_packets)
 
@@ -79,7 +80,7 @@ class Streams:
         if not self.by_group[stream.group]:
             del self.by_group[stream.group]
         self._unconfirmed[stream.root].discard(stream)
-        self._refused.pop(stream, None)
+        self._refused.discard(stream)
         self.changed.add(stream.group)
 
     def use(self, graph: Graph) -> None:
@@ -120,6 +121,9 @@ class Streams:
         stream.all_feeds |= feeds
         return True
 
+    def retry_flooded(self) -> None:
+        self.changed.update(stream.group for stream in self if not stream.tree)
+
     def confirm(self) -> None:
         """Between two rounds of installation: lets the old trees go, of streams whose root has left them."""
         for root, waiting in self._unconfirmed.items():
@@ -142,13 +146,14 @@ class Streams:
             stream.retired.remove(tree)
             self._remove_tree(tree)
             self.changed.add(stream.group)
-        for stream in [stream for stream, end in self._refused.items() if now >= end]:
-            del self._refused[stream]
-            self.changed.add(stream.group)
+        if now >= self._next_retry:
+            self._next_retry = now + _RETRY_SECONDS
+            self._refused.clear()
+            self.retry_flooded()
         for owner, *_ in self._reconciler.refusals():
             victim = self._by_number.get(owner.number) if owner and owner.kind == Kind.TREE else None
             if victim and victim.tree and victim.tree.owner == owner:
-                self._refused[victim] = now + _RETRY_SECONDS
+                self._refused.add(victim)
                 self.changed.add(victim.group)
 
     def _add(self, stream: Stream) -> None:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
+from flowhelm.core.errors import SetupError
 from mininet_scripts.capture import Capture
 from mininet_scripts.crowd import Crowd
 from mininet_scripts.group_traffic import Feed, Receiver, Tap, speak_older_versions
 from mininet_scripts.scenes.check import Check
+from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic import Stream, unreached
 
@@ -24,6 +26,7 @@ _MOST_MEMBERS = 5
 _VISITS = 9
 _VISIT_SECONDS = 0.12
 _GROUPS, _MEMBERS_EACH = 1000, 8
+_COMPILING_SECONDS = 240  # The first use of a solver compiles it, at a low priority.
 
 
 class Cast(NamedTuple):
@@ -191,7 +194,8 @@ def _wait_for_stream(testbed: Testbed, feed: Feed, condition: Callable[[Any], bo
         streams = testbed.api.get(f"/groups/{feed.group}")["streams"]
         return any(stream["state"] == "tree" and condition(stream) for stream in streams)
 
-    testbed.controller.wait_until(is_ready, what)
+    if not wait_until(is_ready, _COMPILING_SECONDS, interval=0.1):
+        raise SetupError(f"the controller did not {what} within {_COMPILING_SECONDS} s")
 
 
 def _links_crossed(testbed: Testbed, feed: Feed) -> set[str]:

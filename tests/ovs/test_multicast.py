@@ -163,6 +163,18 @@ def test_streams_outlive_the_controller_its_links_and_a_partition(tmp_path):
     wait_for_members(plain, GROUP, 4)
     assert reached(plain, h1, GROUP) == ["h2", "h3", "h4", "h5"]
 
+    with Feed(h1, GROUP) as feed:
+        farthest = feed.receiver(h5)  # The host has joined already.
+        plain.controller.kill()
+        for file in tmp_path.glob("state.db*"):
+            file.unlink()
+        first = feed.sent
+        plain.controller.start()
+        plain.settle()
+        time.sleep(1)
+    lost, repeated = farthest.faults(range(first, feed.sent))
+    assert lost < 50 and not repeated
+
 
 def test_a_static_group_and_a_router_through_the_commands(tmp_path):
     plain = start(tmp_path, ring(5), "router_ports=s5:1")
