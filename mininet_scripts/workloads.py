@@ -5,7 +5,7 @@ import random
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self
@@ -14,6 +14,7 @@ import numpy as np
 
 from mininet_scripts.sandbox import in_network_namespace
 from mininet_scripts.traffic import FULL_PAYLOAD, new_port, open_socket
+from switch_models.flows.records import HEAD_PACKETS
 
 Pair = tuple[Any, Any]
 
@@ -25,7 +26,8 @@ MICE_SHARE = 0.8
 _SWEEP_SECONDS = 0.05
 _BUFFER_BYTES = 2**17
 _NUMBER = struct.Struct("!I")
-_MOST_FLOWS_AT_ONCE = 20
+_MOST_PACKETS_AHEAD = 125
+_PATIENCE = 3
 
 
 def draw_size(chance: random.Random, smallest_share: float = 1) -> int:
@@ -145,22 +147,27 @@ class ShortFlows:
         writer.close()
 
 
-def send_new_flows(source: Any, destination: Any, per_second: float, count: int, packets: int = 5) -> float:
-    """Up to 60,000 UDP flows, one in five with full packets. Returns the seconds that it took."""
+def send_new_flows(source: Any, destination: Any, per_second: float, count: int, taken: Callable[[], int]) -> float:
+    """Up to 60,000 UDP flows of five packets, one in five with full ones. Returns the seconds that it took.
+
+    `taken` counts the packets that the switch has taken in. A software switch's port holds only about 150, so the
+    sender stays less than that ahead.
+    """
     port, address = new_port(), (destination.IP(), 0)
     payloads = [bytes(size) for size in (FULL_PAYLOAD, 20, 60, 120, 300)]
     with open_socket(destination, port=port) as sink, open_raw_socket(source, socket.IPPROTO_UDP) as sender:
         sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
-        start, sent = time.monotonic(), 0
-        while sent < count:
-            due = min(int((time.monotonic() - start) * per_second) + 1, sent + _MOST_FLOWS_AT_ONCE, count)
+        start, before, sent = time.monotonic(), taken(), 0
+        while sent < count and (elapsed := time.monotonic() - start) < _PATIENCE * count / per_second:
+            room = (taken() - before + _MOST_PACKETS_AHEAD) // HEAD_PACKETS
+            due = max(min(int(elapsed * per_second) + 1, room, count), sent)
             for number in range(sent, due):
                 payload = payloads[number % len(payloads)]
                 datagram = struct.pack("!4H", 1024 + number, port, 8 + len(payload), 0) + payload
-                for _ in range(packets):
+                for _ in range(HEAD_PACKETS):
                     sender.sendto(datagram, address)
             sent = due
-            time.sleep(0.001)
+            time.sleep(0.0005)
         return time.monotonic() - start
 
 

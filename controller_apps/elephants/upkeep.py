@@ -11,10 +11,11 @@ from controller_apps.elephants.policies import CLASSIFIERS
 from flowhelm.core.errors import InputError
 from switch_models.agent.models import LiveClassifier
 from switch_models.flows import collected
+from switch_models.flows.records import Records
 
 log = logging.getLogger("elephants")
 
-MAX_COLLECTED_BYTES = 2**30
+MAX_COLLECTED_BYTES = collected.MAX_FILE_BYTES // 8  # So that training can read it, also if it is compressed.
 
 
 class Upkeep:
@@ -44,7 +45,7 @@ class Upkeep:
             _append(path, np.concatenate([ended for _, ended in messages]))
 
 
-def _append(path: Path, ended: np.ndarray) -> None:
+def _append(path: Path, ended: Records) -> None:
     if path.exists() and path.stat().st_size > MAX_COLLECTED_BYTES:
-        raise InputError(f"{path} has reached {MAX_COLLECTED_BYTES // 2**30} GiB: move it away to collect more")
+        raise InputError(f"{path} has reached {MAX_COLLECTED_BYTES // 2**20} MiB: move it away to collect more")
     collected.append(path, ended["head"].copy(), ended["bytes"])

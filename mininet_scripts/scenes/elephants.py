@@ -16,6 +16,7 @@ from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic import unreached
 from mininet_scripts.workloads import ShortFlows, draw_short_flows, send_new_flows
+from switch_models.agent.bridges import agent_port_name
 from switch_models.flows import collected, features
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.records import ELEPHANT_BYTES, SECOND, Flows, flow_keys
@@ -108,7 +109,8 @@ def check_new_flows(testbed: Testbed, agents: Agents, seconds: float) -> Iterato
     unreached([(source, destination)])
     switch, count = testbed.switch_of(source), round(NEW_FLOWS_A_SECOND * seconds)
     before = agents.statistics()[switch]
-    took = send_new_flows(source, destination, NEW_FLOWS_A_SECOND * 1.02, count)
+    copies = Path(f"/sys/class/net/{agent_port_name(testbed.bridges[switch])}/statistics/rx_packets")
+    took = send_new_flows(source, destination, NEW_FLOWS_A_SECOND * 1.05, count, lambda: int(copies.read_text()))
     time.sleep(0.2)
     during = {name: value - before[name] for name, value in agents.statistics()[switch].items()}
     rate = during["classified"] / took

@@ -31,6 +31,7 @@ class Options:
     classifier: LiveClassifier
     policy: Maker
     table_size: int
+    insertions: int  # The most in a second.
     most_flows: int = 2**16  # Past their fifth packet. It follows twice as many before that.
 
 
@@ -41,7 +42,7 @@ class Agent:
         self._statistics = Counter[str]()
         self._tracker, self._history = FlowTracker(2 * options.most_flows), History()
         self._accounts = Accounts(options.most_flows)
-        self._table = FlowTable(management, options.table_size, options.policy, self._statistics)
+        self._table = FlowTable(management, options.table_size, options.policy, options.insertions, self._statistics)
         self._orders = np.zeros(1, RECORDS[Subject.ORDERS])[0]
         self._numbers = itertools.count()
         # Secret, so that no sender can make two flows look like one.
@@ -62,7 +63,7 @@ class Agent:
 
         is_judged[young[numbers >= 0]] = True
         if not is_judged.any():
-            self._table.missed(flows, packets, is_judged)
+            self._table.missed(flows, packets, is_judged, now)
             return
         self._make_room(int(is_judged.sum()), now)
         self._accounts.open(flows[fifth], heads, macs[fifth], head_bytes(heads) - packets["size"][fifth], now)
@@ -72,7 +73,7 @@ class Agent:
             self._accounts.open(flows[forgotten], blank, macs[forgotten], head_bytes(blank), now)
         sizes = packets["size"][is_judged].astype(np.int64)
         self._accounts.add(flows[is_judged], sizes, now)
-        slots = self._table.missed(flows, packets, is_judged)
+        slots = self._table.missed(flows, packets, is_judged, now)
         self._table.discount(slots[is_judged], 1, sizes)
         self._discount_heads(slots[fifth], heads)
 

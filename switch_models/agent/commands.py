@@ -19,6 +19,9 @@ agent = typer.Typer(add_completion=False)
 def run_agent(
     bridges: Annotated[list[str] | None, typer.Argument(help="Default: all that have an agent port.")] = None,
     table_size: Annotated[int, typer.Option(min=1, max=MAX_TABLE_SIZE, help="Entries on each switch.")] = 1024,
+    insertions: Annotated[
+        int, typer.Option(min=1, max=10**6, help="The most new entries a second, on each switch. Others wait.")
+    ] = 1000,
     policy: Annotated[str, typer.Option(help="Who is evicted from a full table: a cache policy.")] = "default",
     model: Annotated[
         str, typer.Option(help="The pre-classifier. An ONNX file is loaded again whenever it changes.")
@@ -37,7 +40,7 @@ def run_agent(
     from switch_models.flows.preclassifier import PRECLASSIFIERS
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s.%(msecs)03d %(name)s: %(message)s", datefmt="%H:%M:%S")
-    options = Options(LiveClassifier(PRECLASSIFIERS, model), POLICIES.find(policy), table_size)
+    options = Options(LiveClassifier(PRECLASSIFIERS, model), POLICIES.find(policy), table_size, insertions)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         Server(list(dict.fromkeys(bridges or ())), options).run()

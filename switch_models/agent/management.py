@@ -90,6 +90,10 @@ class Management:
             question = _QUESTION.pack(_FLOW_STATS, 0, Table.AGENT, _ANY, _ANY, *cookies)
             self._send(_STATS_REQUEST, question + _MATCH_ALL, xid=is_ipv6)
 
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
+
     def flush(self) -> None:
         if self._unsent:
             with suppress(BlockingIOError):

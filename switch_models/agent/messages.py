@@ -38,6 +38,7 @@ STATISTICS = {
     "suspects": "Those that it reported.",
     "fallbacks": "Those for which the pre-classifier gave no usable score.",
     "insertions": "Entries made.",
+    "deferred": "Copies whose flow got no entry yet, because of the limit on insertions a second.",
     "evictions": "Entries that gave way to another.",
     "eviction_ns": "The time that the cache policy took for those.",
     "refusals": "Messages that the switch answered with an error.",

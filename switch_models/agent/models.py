@@ -8,6 +8,7 @@ from flowhelm.core.errors import InputError
 from flowhelm.learning.decisions import Decisions
 from flowhelm.learning.policies import Catalogue
 from switch_models.flows.classifiers import Classifier, Scores, by_bytes, elephant_bytes_of, find_fault
+from switch_models.flows.preclassifier import beside
 from switch_models.flows.records import Records
 
 log = logging.getLogger("elephants")
@@ -43,8 +44,11 @@ class LiveClassifier:
         except InputError as error:
             log.error("keeping the old model: %s", error)
 
-    def _file_version(self) -> tuple[int, ...] | None:
-        with suppress(OSError):
-            found = Path(self.name).stat()
-            return (found.st_ino, found.st_size, found.st_mtime_ns) if self.name.lower().endswith(".onnx") else None
-        return None
+    def _file_version(self) -> list[tuple[int, ...]]:
+        """Of both files of a pair, since training replaces one after the other."""
+        versions: list[tuple[int, ...]] = []
+        for path in (Path(self.name), beside(Path(self.name))) if self.name.lower().endswith(".onnx") else ():
+            with suppress(OSError):
+                found = path.stat()
+                versions.append((found.st_ino, found.st_size, found.st_mtime_ns))
+        return versions

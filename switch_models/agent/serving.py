@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import selectors
 import socket
 import time
@@ -32,6 +33,8 @@ log = logging.getLogger("agent")
 # A quiet agent answers each copy at once. A busy one lets them gather, since a batch costs little more than one.
 _SECONDS_A_PASS = 0.002
 _PASSES_IN_A_BURST = 50
+# Open vSwitch forwards nothing for a moment after any number of changes. So they go together, and after the report.
+_GATHERING_SECONDS = float(__import__("os").environ.get("GATHER", 0.01))
 
 
 class _Served(NamedTuple):
@@ -66,15 +69,20 @@ class Server:
             STATUS_SECONDS: self._keep_house,
         }
         due, rested = dict.fromkeys(chores, time.monotonic()), 0.0
+        flush_due = math.inf
         while True:
-            for key, _ in self._selector.select(min(due.values()) - time.monotonic()):
+            for key, _ in self._selector.select(min(flush_due, *due.values()) - time.monotonic()):
                 self._attempt(*key.data)
             now = time.monotonic()
             for period, chore in chores.items():
                 if now >= due[period]:
                     due[period] = max(due[period] + period, now + period / 2)
                     chore()
-            self._for_each(lambda agent: agent.management.flush())
+            if now >= flush_due:
+                flush_due = math.inf
+                self._for_each(lambda agent: agent.management.flush())
+            if any(served.agent.management.has_unsent for served in self._served.values()):
+                flush_due = min(flush_due, now + _GATHERING_SECONDS)
             rested = max(rested, now - _PASSES_IN_A_BURST * _SECONDS_A_PASS) + _SECONDS_A_PASS
             if (rest := rested - time.monotonic()) > 0:
                 time.sleep(rest)

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from switch_models.agent.management import Management
 from switch_models.cache.policies import Maker
@@ -17,6 +17,7 @@ from switch_models.flows.records import SECOND, Records
 from switch_models.flows.tracker import Integers
 
 _GENERATIONS = 2**20
+_BURST_SECONDS = 0.2
 _ENTRY = np.dtype(
     [
         ("flow", "i8"),
@@ -34,19 +35,27 @@ class Hits(NamedTuple):
 
 
 class FlowTable:
-    def __init__(self, management: Management, size: int, policy: Maker, statistics: Counter[str]) -> None:
+    def __init__(
+        self, management: Management, size: int, policy: Maker, per_second: int, statistics: Counter[str]
+    ) -> None:
         self._management, self._statistics = management, statistics
         self._cache = Table(Shape(sets=1, ways=size), policy)
         self._entries = np.zeros(size, _ENTRY)
         self._entries["flow"], self._entries["number"] = NO_KEY, np.arange(size)
         self._asked: Integers | None = None  # The numbers of the entries whose counters are awaited.
+        self._per_second, self._allowance, self._allowed_at = per_second, 0.0, 0
         statistics["table_size"] = size
 
     def __len__(self) -> int:
         return len(self._cache)
 
-    def missed(self, flows: Integers, packets: Records, may_enter: NDArray[np.bool_]) -> Integers:
+    def missed(self, flows: Integers, packets: Records, may_enter: NDArray[np.bool_], now: int) -> Integers:
         """Takes a batch of copies, and returns the slot that each one's flow was in or got, or else -1."""
+        earned = self._per_second * abs(now - self._allowed_at) / SECOND
+        self._allowance, self._allowed_at = min(self._allowance + earned, self._per_second * _BURST_SECONDS), now
+        if self._allowance <= 0:
+            self._statistics["deferred"] += int(may_enter.sum())
+            may_enter = np.zeros_like(may_enter)
         requests = make_requests(
             flows,
             action=np.where(may_enter, Action.ENTER, Action.PASS),
@@ -69,18 +78,19 @@ class FlowTable:
             number = int(self._entries["number"][slot])
             self._entries[slot] = flow, key, number, 0, 0
             self._management.add(number, key)
+        self._allowance -= len(entering)
         evictions = int(np.count_nonzero(outcomes["victim"] != NO_KEY))
         self._statistics.update(insertions=len(entering), evictions=evictions, eviction_ns=elapsed * bool(evictions))
         slots: Integers = outcomes["slot"]
         return slots
 
-    def discount(self, slots: Integers, packets: ArrayLike, sizes: ArrayLike) -> None:
+    def discount(self, slots: Integers, packets: Integers | int, sizes: Integers) -> None:
         """Keeps packets that the agent has seen as copies from being counted again, as hits.
 
         Open vSwitch counts a flow's packets in its datapath, and later credits them to the rules that match by then.
         """
-        np.add.at(self._entries["copied"][:, 0], slots, packets)
-        np.add.at(self._entries["copied"][:, 1], slots, sizes)
+        np.add.at(self._entries["copied"][:, 0], slots, packets * (slots >= 0))
+        np.add.at(self._entries["copied"][:, 1], slots, sizes * (slots >= 0))
 
     def remove(self, flows: Integers, now: int) -> None:
         outcomes = self._cache.serve(make_requests(flows, action=Action.REMOVE, time=now / SECOND))

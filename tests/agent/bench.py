@@ -44,7 +44,7 @@ class Bench:
 
     mtu = PORT_MTU
 
-    def __init__(self, table_size=4, model="all", most_flows=2**10):
+    def __init__(self, table_size=4, model="all", most_flows=2**10, insertions=1000):
         self.now = 1_700_000_000 * SECOND
         self.entries = {}  # For each flow: its cookie, its match, and its packets and bytes.
         self.reported = defaultdict(list)
@@ -52,7 +52,7 @@ class Bench:
         self.socket, agents_end = socket.socketpair()
         self.socket.setblocking(False)
         self.classifier = LiveClassifier(PRECLASSIFIERS, str(model))
-        options = Options(self.classifier, POLICIES.find("lru"), table_size, most_flows)
+        options = Options(self.classifier, POLICIES.find("lru"), table_size, insertions, most_flows)
         self.agent = Agent(self, Management(agents_end), options)
 
     def receive(self):

@@ -124,6 +124,16 @@ def test_a_flow_that_was_forgotten_for_want_of_room_gets_an_entry_again_but_no_l
     assert key(0) not in dict(ended_sizes(bench)) and key(19) in dict(ended_sizes(bench))
 
 
+def test_past_the_limit_on_insertions_flows_are_still_judged_and_those_that_go_on_get_entries():
+    bench = Bench(table_size=64, insertions=10)
+    for number in range(10):
+        bench.start(key(number))
+    assert len(bench.entries) == 2 and len(bench.reported[Subject.SUSPECTS]) == 10
+    bench.wait(0.1)
+    bench.carry(key(9))
+    assert key(9) in bench.entries
+
+
 def test_an_entry_that_someone_deletes_comes_back():
     bench = Bench()
     bench.start(key(1))
