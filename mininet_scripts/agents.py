@@ -7,8 +7,11 @@ from typing import Any, Self
 
 from flowhelm.core.errors import SetupError
 from mininet_scripts.controller import Controller
-from mininet_scripts.system import run
-from switch_models.agent.agent import POLL_SECONDS
+from mininet_scripts.system import keep_priority, run
+
+# In milliseconds. Open vSwitch would bring its counters up to date only at every fifth poll, and would go through
+# all flows of the last 10 s after each new entry.
+_TUNING = "other_config:max-revalidator=100", "other_config:max-idle=500"
 
 
 class Agents:
@@ -29,12 +32,12 @@ class Agents:
 
     def start(self) -> None:
         """Returns when the controller has heard from every switch's agent."""
-        # Open vSwitch would bring its counters up to date only at every fifth poll.
-        run("ovs-vsctl", "set", "Open_vSwitch", ".", f"other_config:max-revalidator={round(POLL_SECONDS * 1000)}")
+        run("ovs-vsctl", "set", "Open_vSwitch", ".", *_TUNING)
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
+        keep_priority(self.process.pid)
         self.statistics()
 
     def kill(self) -> None:

@@ -78,11 +78,16 @@ def routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[N
 
 
 def race(
-    pairs: Sequence[Pair], port: int, warm_up: float, seconds: float, congestion_control: str | None = None
+    pairs: Sequence[Pair],
+    port: int,
+    warm_up: float,
+    seconds: float,
+    seed: int = 0,
+    congestion_control: str | None = None,
 ) -> Outcome:
-    """Mice run between the same hosts, both ways. The port seeds them, so equal ports give equal traffic."""
+    """Mice run between the same hosts, both ways. Equal seeds give equal mice."""
     both_ways = [*pairs, *(pair[::-1] for pair in pairs)]
-    mice = ShortFlows(draw_short_flows(both_ways, _MICE_A_SECOND, seconds, random.Random(port), MICE_SHARE), port - 1)
+    mice = ShortFlows(draw_short_flows(both_ways, _MICE_A_SECOND, seconds, random.Random(seed), MICE_SHARE), port - 1)
     with LongFlows(pairs, port, congestion_control) as flows:
         flows.run(warm_up)
         completions = mice.start(_PATIENCE_SECONDS)

@@ -26,7 +26,8 @@ MICE_SHARE = 0.8
 _SWEEP_SECONDS = 0.05
 _BUFFER_BYTES = 2**17
 _NUMBER = struct.Struct("!I")
-_MOST_PACKETS_AHEAD = 125
+_MOST_PACKETS_AHEAD = 100
+_SECONDS_UNTIL_LOST = 0.2
 _PATIENCE = 3
 
 
@@ -36,7 +37,7 @@ def draw_size(chance: random.Random, smallest_share: float = 1) -> int:
 
 
 class LongFlows:
-    """A TCP connection for each pair, with `port` at both ends, that sends as fast as it can during `run`."""
+    """A TCP connection for each pair, from `port` + 1 to `port`, that sends as fast as it can during `run`."""
 
     def __init__(self, pairs: Sequence[Pair], port: int, congestion_control: str | None = None) -> None:
         self._senders: list[socket.socket] = []
@@ -147,27 +148,33 @@ class ShortFlows:
         writer.close()
 
 
-def send_new_flows(source: Any, destination: Any, per_second: float, count: int, taken: Callable[[], int]) -> float:
+def send_new_flows(pairs: Sequence[Pair], per_second: float, count: int, taken: Callable[[], int]) -> float:
     """Up to 60,000 UDP flows of five packets, one in five with full ones. Returns the seconds that it took.
 
-    `taken` counts the packets that the switch has taken in. A software switch's port holds only about 150, so the
-    sender stays less than that ahead.
+    `taken` counts the packets that the switches have taken in. A software switch's port holds only about 150, so the
+    senders stay less than that ahead.
     """
-    port, address = new_port(), (destination.IP(), 0)
-    payloads = [bytes(size) for size in (FULL_PAYLOAD, 20, 60, 120, 300)]
-    with open_socket(destination, port=port) as sink, open_raw_socket(source, socket.IPPROTO_UDP) as sender:
-        sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
-        start, before, sent = time.monotonic(), taken(), 0
+    port, payloads = new_port(), [bytes(size) for size in (FULL_PAYLOAD, 20, 60, 120, 300)]
+    with ExitStack() as opened:
+        senders = []
+        for source, destination in pairs:
+            sink = opened.enter_context(open_socket(destination, port=port))
+            sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+            senders.append(opened.enter_context(open_raw_socket(source, socket.IPPROTO_UDP)))
+            senders[-1].connect((destination.IP(), 0))
+            senders[-1].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+        start, before, sent, last_sent = time.monotonic(), taken(), 0, 0.0
         while sent < count and (elapsed := time.monotonic() - start) < _PATIENCE * count / per_second:
-            room = (taken() - before + _MOST_PACKETS_AHEAD) // HEAD_PACKETS
-            due = max(min(int(elapsed * per_second) + 1, room, count), sent)
-            for number in range(sent, due):
+            if elapsed - last_sent > _SECONDS_UNTIL_LOST:
+                before = taken() - sent * HEAD_PACKETS
+            room = (taken() - before + _MOST_PACKETS_AHEAD * len(pairs)) // HEAD_PACKETS
+            for number in range(sent, min(int(elapsed * per_second) + 1, room, count)):
                 payload = payloads[number % len(payloads)]
                 datagram = struct.pack("!4H", 1024 + number, port, 8 + len(payload), 0) + payload
                 for _ in range(HEAD_PACKETS):
-                    sender.sendto(datagram, address)
-            sent = due
-            time.sleep(0.0005)
+                    senders[number % len(senders)].send(datagram)
+                sent, last_sent = number + 1, elapsed
+            time.sleep(0.001)
         return time.monotonic() - start
 
 

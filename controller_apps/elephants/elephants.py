@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from controller_apps.elephants.agents import Agents
 from controller_apps.elephants.model import Flow, FlowId, Stage
@@ -13,10 +14,12 @@ from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId
 from flowhelm.learning.decisions import Decisions
 from switch_models.agent.messages import ELEPHANT_SECONDS, Subject
-from switch_models.agent.models import LiveClassifier
 from switch_models.flows.features import explain
 from switch_models.flows.records import CUT, Records, flow_keys, head_bytes
 from switch_models.pipeline import Kind, Table
+
+if TYPE_CHECKING:
+    from switch_models.agent.models import LiveClassifier
 
 MOST_FLOWS = 4096
 _SECONDS_LISTED = 2 * ELEPHANT_SECONDS

@@ -26,7 +26,7 @@ log = logging.getLogger("elephants")
 REVIEW_SECONDS = 0.55  # Open vSwitch brings its counters up to date at least every half second.
 _SECONDS_TO_PROVE_ITSELF = 1.0
 _SECONDS_UNTIL_LIGHT = 2.5  # Longer than TCP's usual timeouts.
-_LONGEST_HOLD_SECONDS = 60
+_FIRST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 0.5, 60
 _PREDICTIONS_STEERED_A_REVIEW = 30
 _PREDICTED_DEMAND = 0.25  # Of its path's capacity, since most that are predicted soon end.
 _SATURATED = 0.8
@@ -122,6 +122,8 @@ class Steering:
             self._watches[flow.id] = _Watch(flow, track, heavy_at=self._clock())
             self._rules[flow.id.dpid] += 1
         watch = self._watches[flow.id]
+        if not flow.number:
+            watch.samples.append((self._clock(), 0))
         watch.track = flow.track = track
         flow.label, flow.number = label, flow.number or next(self._numbers)
         self._fabric.reconciler.declare(rules.flow_owner(flow), rules.flow_entries(flow))
@@ -161,25 +163,28 @@ class Steering:
         now = self._clock()
         if self._fabric.network.changed:
             return  # The roads are out of date until the fabric has caught up.
-        is_due = now - self._reviewed >= REVIEW_SECONDS
-        if is_due:
+        if now - self._reviewed >= REVIEW_SECONDS:
             self._reviewed, self._predictions_left = now, _PREDICTIONS_STEERED_A_REVIEW
             self._tracks.clear_away({watch.track for watch in self._watches.values()}, now)
             self.roads.measure(self._carried())
+            self._weigh()
             for dpid, channel in self._fabric.channels.items():
                 if self._rules[dpid] and self._counting.get(dpid) is not channel:
                     self._counting[dpid] = channel
                     channel.count(Table.STEER, partial(self._counted, dpid))
-        if is_due or self._has_news:
+        if self._has_news:
             self._rearrange(now)
 
     def _counted(self, dpid: int, counters: Mapping[int, int]) -> None:
         now = self._clock()
-        del self._counting[dpid]
+        self._counting.pop(dpid, None)
+        self._has_news = True
         counted = {owner.number: count for cookie, count in counters.items() if (owner := Owner.of(cookie))}
         for watch in [watch for flow_id, watch in self._watches.items() if flow_id.dpid == dpid]:
             flow, samples = watch.flow, watch.samples
             count = counted.get(flow.number, 0)  # A rule that the switch refused has carried nothing.
+            if samples and now - samples[-1][0] < REVIEW_SECONDS / 2:
+                continue
             if samples and count < samples[-1][1]:
                 samples.clear()
             samples.append((now, count))
@@ -187,7 +192,7 @@ class Steering:
                 continue
             (then, first), (_, previous) = samples[0], samples[-2]
             flow.bytes += count - previous
-            flow.rate = 8 * (count - first) / (now - then) if count > previous and now > then else 0.0
+            flow.rate = 8 * (count - first) / (now - then) if count > previous else 0.0
             if self._is_heavy(flow, watch.track.path, margin=2):
                 watch.heavy_at = now
                 self.measured(flow)
@@ -238,7 +243,9 @@ class Steering:
             ]
             for watch, path in zip(watches, rearrange(demands, self._loads, self._chance), strict=True):
                 if path != watch.track.path:
-                    watch.may_move_at = now + min(2**watch.flow.moves, _LONGEST_HOLD_SECONDS)
+                    watch.may_move_at = now + min(
+                        _FIRST_HOLD_SECONDS * 2 ** min(watch.flow.moves, 10), _LONGEST_HOLD_SECONDS
+                    )
                     watch.flow.moves += 1
                     self._put(watch.flow, Track(path, is_bulk=True))
         self._has_news = False

@@ -2,8 +2,9 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import permutations
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,9 @@ def play(testbed: Testbed) -> Iterator[Check]:
         yield from check_verdicts(testbed, agents, captured)
         chance = random.Random(0)
         drawn = [routes for _ in range(_PERMUTATIONS) if (routes := draw_permutation(testbed, chance))]
-        hashed = [race([*routes], port_for(turn), _WARM_UP, _SECONDS_MEASURED) for turn, routes in enumerate(drawn)]
+        hashed = [
+            race([*routes], port_for(turn), _WARM_UP, _SECONDS_MEASURED, turn) for turn, routes in enumerate(drawn)
+        ]
         yield from check_features(file, captured)
         testbed.configure()
         if drawn:
@@ -65,7 +68,7 @@ def send_mixed_flows(testbed: Testbed, seconds: float = 2) -> Flows:
 
 
 def check_verdicts(testbed: Testbed, agents: Agents, captured: Flows) -> Iterator[Check]:
-    statistics = agents.statistics().values()
+    totals = _totals(agents)
     listed = {flow["name"]: flow for flow in testbed.api.get("/elephants", limit=1000)}
     names = [str(key) for key in flow_keys(captured.heads)]
     fifth_packets = captured.heads["start"] / SECOND + captured.heads["forward"]["at"][:, -1] / 1e6
@@ -78,7 +81,7 @@ def check_verdicts(testbed: Testbed, agents: Agents, captured: Flows) -> Iterato
     large = [name for name, size in zip(names, captured.sizes, strict=True) if size > 2 * ELEPHANT_BYTES]
     missed = [name for name in large if listed.get(name, {}).get("stage") not in ("confirmed", "caught")]
     yield Check.none(f"large flows that neither a model nor a counter found, of {len(large)}", len(missed), "flows")
-    sent, flows = (sum(agent[name] for agent in statistics) for name in ("report_bytes", "classified"))
+    sent, flows = totals["report_bytes"], max(totals["classified"], 1)
     yield Check.at_most("reports to the controller, for each flow of five packets", sent / flows, "bytes", None, 1000)
 
 
@@ -103,18 +106,29 @@ def check_features(file: Path, captured: Flows) -> Iterator[Check]:
     yield Check.near_one("collected flows that have the capture's label", agreement, 0.2)
 
 
-def check_new_flows(testbed: Testbed, agents: Agents, seconds: float) -> Iterator[Check]:
-    # Two hosts on one switch, if there are any, since no link of the scene could carry it.
-    source, destination = min(permutations(testbed.net.hosts, 2), key=lambda pair: len({*map(testbed.switch_of, pair)}))
-    unreached([(source, destination)])
-    switch, count = testbed.switch_of(source), round(NEW_FLOWS_A_SECOND * seconds)
-    before = agents.statistics()[switch]
-    copies = Path(f"/sys/class/net/{agent_port_name(testbed.bridges[switch])}/statistics/rx_packets")
-    took = send_new_flows(source, destination, NEW_FLOWS_A_SECOND * 1.05, count, lambda: int(copies.read_text()))
+def check_new_flows(testbed: Testbed, agents: Agents, seconds: float, most_senders: int = 4) -> Iterator[Check]:
+    """A software switch reads only 32 packets from a port in each of its rounds, so several hosts send.
+
+    Each sends to another on its switch, if there is one, since no link of the scene could carry it all.
+    """
+    hosts = sorted(testbed.net.hosts, key=testbed.switch_of)
+    neighbours = [[*group] for _, group in groupby(hosts, testbed.switch_of)]
+    local = [pair for group in neighbours if len(group) > 1 for pair in pairwise([*group, group[0]])]
+    pairs = (local or [*pairwise([*hosts, hosts[0]])])[:most_senders]
+    unreached(pairs)
+    ports = {agent_port_name(testbed.bridges[testbed.switch_of(source)]) for source, _ in pairs}
+
+    def copies_made() -> int:
+        return sum(int(Path(f"/sys/class/net/{port}/statistics/rx_packets").read_text()) for port in ports)
+
+    count, before = round(NEW_FLOWS_A_SECOND * seconds), _totals(agents)
+    took = send_new_flows(pairs, NEW_FLOWS_A_SECOND * 1.05, count, copies_made)
     time.sleep(0.2)
-    during = {name: value - before[name] for name, value in agents.statistics()[switch].items()}
+    during = _totals(agents) - before
     rate = during["classified"] / took
-    yield Check("new flows that one agent classifies", rate >= 2000, round(rate), "a second", NEW_FLOWS_A_SECOND)
+    yield Check(
+        "new flows that one agent process classifies", rate >= 2000, round(rate), "a second", NEW_FLOWS_A_SECOND
+    )
     # On a busy machine Open vSwitch drops packets as they come in, and then no agent can see them.
     unjudged = count - during["classified"] + during["suspects"] - during["verdicts"]
     yield Check.at_most(f"flows left unclassified, of {count:,}", unjudged, "flows", 0, count / 2)
@@ -129,6 +143,10 @@ def mice_p99(outcomes: Sequence[Outcome]) -> float:
     return float(np.percentile([seconds for outcome in outcomes for seconds in outcome.mice], 99))
 
 
+def _totals(agents: Agents) -> Counter[str]:
+    return sum(map(Counter, agents.statistics().values()), Counter())
+
+
 def _steering(testbed: Testbed, drawn: Sequence[Routes], hashed: Sequence[Outcome]) -> Iterator[Check]:
     testbed.configure(elephants={"steer": False})
     with routed_statically(testbed, drawn[0], port := port_for(len(drawn))):
@@ -136,7 +154,7 @@ def _steering(testbed: Testbed, drawn: Sequence[Routes], hashed: Sequence[Outcom
     testbed.configure()
     steered, moves = [], 0
     for turn, routes in enumerate(drawn):
-        steered.append(race([*routes], port_for(len(drawn) + 1 + turn), _SECONDS_STEERING, _SECONDS_MEASURED))
+        steered.append(race([*routes], port_for(len(drawn) + 1 + turn), _SECONDS_STEERING, _SECONDS_MEASURED, turn))
         moves = max(moves, *(flow["moves"] for flow in testbed.api.get("/elephants", limit=2 * len(routes))))
 
     of_static, of_hashed = (mean_goodput(steered) / mean_goodput(other) for other in ([static], hashed))

@@ -50,13 +50,15 @@ class AgentPort:
         self._bytes = np.frombuffer(mmap.mmap(self.socket.fileno(), size), np.uint8)
         self._cells = self._bytes.view(_CELL)
         self._next, self._lost = 0, 0
+        self.is_behind = False  # The last batch was full.
         self.socket.bind((interface, _EVERY_PROTOCOL))
 
     def receive(self) -> Arrivals:
         """A batch of what has come. Raises if the port is gone or down."""
         cells = self._cells[self._next : self._next + _BATCH]
         is_filled = cells["status"] & _IS_FILLED
-        cells = cells if is_filled.all() else cells[: is_filled.argmin()]
+        self.is_behind = bool(is_filled.all())
+        cells = cells if self.is_behind else cells[: is_filled.argmin()]
         if not len(cells) and (error := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
             raise OSError(error, "its agent port went down")
         frames = np.zeros(len(cells), FRAME)

@@ -31,10 +31,11 @@ from switch_models.flows.tracker import FlowTracker
 log = logging.getLogger("agent")
 
 # A quiet agent answers each copy at once. A busy one lets them gather, since a batch costs little more than one.
-_SECONDS_A_PASS = 0.002
-_PASSES_IN_A_BURST = 50
+_QUIET_SHARE = 0.25  # Of the time, over about the last `_MEMORY_SECONDS`.
+_MEMORY_SECONDS = 0.2
+_REST_SECONDS = 0.005
 # Open vSwitch forwards nothing for a moment after any number of changes. So they go together, and after the report.
-_GATHERING_SECONDS = float(__import__("os").environ.get("GATHER", 0.01))
+_GATHERING_SECONDS = 0.01
 
 
 class _Served(NamedTuple):
@@ -71,7 +72,9 @@ class Server:
         due, rested = dict.fromkeys(chores, time.monotonic()), 0.0
         flush_due = math.inf
         while True:
-            for key, _ in self._selector.select(min(flush_due, *due.values()) - time.monotonic()):
+            events = self._selector.select(min(flush_due, *due.values()) - time.monotonic())
+            woken = time.monotonic()
+            for key, _ in events:
                 self._attempt(*key.data)
             now = time.monotonic()
             for period, chore in chores.items():
@@ -83,9 +86,9 @@ class Server:
                 self._for_each(lambda agent: agent.management.flush())
             if any(served.agent.management.has_unsent for served in self._served.values()):
                 flush_due = min(flush_due, now + _GATHERING_SECONDS)
-            rested = max(rested, now - _PASSES_IN_A_BURST * _SECONDS_A_PASS) + _SECONDS_A_PASS
-            if (rest := rested - time.monotonic()) > 0:
-                time.sleep(rest)
+            rested = min(max(rested, now - _MEMORY_SECONDS) + (now - woken) / _QUIET_SHARE, now + _MEMORY_SECONDS)
+            if rested > now and not any(served.agent.port.is_behind for served in self._served.values()):
+                time.sleep(_REST_SECONDS)
 
     def _keep_house(self) -> None:
         self._options.classifier.refresh()
@@ -133,6 +136,7 @@ def _at_present(take: Callable[[Agent, int], None], agent: Agent) -> None:
 
 def _warm_up(options: Options) -> None:
     """Loads or compiles every kernel before a copy can wait for it."""
+    log.info("loading; the first start after an install compiles for some seconds")
     heads = np.zeros(1, HEAD)
     FlowTracker(1).feed(parse_frames([], []))
     History(1).recall(heads)
