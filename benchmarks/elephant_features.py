@@ -33,7 +33,7 @@ def trial(case: tuple[Path, str, int]) -> tuple[float, float]:
     matrix = np.hstack([boosting.columns(one, names) for one, names in zip((heads, reverse), SETS[name], strict=True)])
     is_elephant, (learned, tested) = sizes > ELEPHANT_BYTES, datasets.split(heads, "random", seed)
     lots = datasets.lots(heads[learned], seed, "folds")
-    members, cut = boosting.fit_ensemble(matrix[learned], is_elephant[learned], lots, Recipe(seed=seed))
+    members, cut = boosting.fit_ensemble(matrix[learned], SETS[name][0], is_elephant[learned], lots, Recipe(seed=seed))
     metrics = measure(boosting.log_odds(members, matrix[tested]), is_elephant[tested], cut)
     return float(metrics.mcc), float(metrics.recall)
 

@@ -13,9 +13,10 @@ from controller_apps.elephants.datasets import Mask, lots
 from controller_apps.elephants.metrics import Values, best_cut
 from controller_apps.elephants.recipes import Recipe, Stage, Stages
 from flowhelm.core.progress import progress
+from flowhelm.learning.seeding import stream
 from switch_models.flows import features
 from switch_models.flows.features import Matrix
-from switch_models.flows.records import HEAD_PACKETS, Records, head_bytes
+from switch_models.flows.records import HEAD_PACKETS, KIN, MEMORIES, Records, head_bytes
 
 _MEMBERS = 5
 _PRE_PASSES = 0.997  # Of the flows that the ensemble calls elephants.
@@ -43,7 +44,7 @@ def columns(heads: Records, names: Sequence[str]) -> Matrix:
 
 def fit_default(heads: Records, is_elephant: Mask, recipe: Recipe) -> Stages:
     matrix = columns(heads, RICH)
-    members, cut = fit_ensemble(matrix, is_elephant, lots(heads, recipe.seed, "folds"), recipe)
+    members, cut = fit_ensemble(matrix, RICH, is_elephant, lots(heads, recipe.seed, "folds"), recipe)
     margins = log_odds(members, matrix) - cut
     student = HistGradientBoostingRegressor(
         max_iter=40, learning_rate=0.2, max_features=0.3, early_stopping=False, random_state=recipe.seed
@@ -53,27 +54,44 @@ def fit_default(heads: Records, is_elephant: Mask, recipe: Recipe) -> Stages:
     return Stages(_export([student], pre_cut, RICH), _export(members, cut, RICH))
 
 
-def fit_ensemble(matrix: Matrix, is_elephant: Mask, lot: Values, recipe: Recipe) -> tuple[list[Any], float]:
+def fit_ensemble(
+    matrix: Matrix, names: Sequence[str], is_elephant: Mask, lot: Values, recipe: Recipe
+) -> tuple[list[Any], float]:
     """Each member is kept from a fifth of the connections, and the cut is tuned on its scores for those."""
     members, unseen_scores = [], np.zeros(len(matrix))
+    chance = stream(recipe.seed, "train", "lost history")
     with progress("Growing trees", _MEMBERS, "members") as bar:
         for fold in range(_MEMBERS):
             held = (lot * _MEMBERS).astype(int) == fold
+            rows, labels = _with_lost_history(matrix[~held], names, is_elephant[~held], chance)
             member = HistGradientBoostingClassifier(
                 max_iter=130,
                 learning_rate=0.07,
                 max_leaf_nodes=48,
-                min_samples_leaf=8,
-                l2_regularization=5,
+                min_samples_leaf=12,
+                l2_regularization=7,
                 max_features=0.12,
                 early_stopping=False,
                 random_state=(recipe.seed + fold) % 2**31,
-            ).fit(matrix[~held], is_elephant[~held])
+            ).fit(rows, labels)
             if held.any():
                 unseen_scores[held] = member.decision_function(matrix[held])
             members.append(member)
             bar.update()
     return members, best_cut(unseen_scores, is_elephant, recipe.recall / _PRE_PASSES)
+
+
+def _with_lost_history(
+    matrix: Matrix, names: Sequence[str], is_elephant: Mask, chance: np.random.Generator
+) -> tuple[Matrix, Mask]:
+    """Adds half the flows again, each with some or all of its history gone, as after an agent's restart."""
+    again = chance.random(len(matrix)) < 0.5
+    copies = matrix[again]
+    is_kept = chance.random((len(copies), len(KIN))) < chance.uniform(-0.3, 1, (len(copies), 1))
+    for name, kept in zip(features.HISTORY, is_kept.repeat(len(MEMORIES), axis=1).T, strict=True):
+        if name in names:
+            copies[:, names.index(name)] *= kept
+    return np.concatenate([matrix, copies]), np.concatenate([is_elephant, is_elephant[again]])
 
 
 def log_odds(members: Sequence[Any], matrix: Matrix) -> Values:

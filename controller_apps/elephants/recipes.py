@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from switch_models.flows.records import ELEPHANT_BYTES, HEAD_PACKETS
-
 if TYPE_CHECKING:
     import onnx
 
@@ -20,8 +18,8 @@ METHODS = {
 class Recipe:
     method: str = "default"
     seed: int = 0
-    elephant_bytes: int = ELEPHANT_BYTES
-    packets: int = HEAD_PACKETS
+    elephant_bytes: int = 10_000  # These two are `flows.records`' too, whose numpy would slow every command.
+    packets: int = 5
     recall: float = 0.91  # That the default method aims for.
     epochs: int = 30  # Of each of Res-AM's networks.
 

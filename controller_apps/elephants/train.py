@@ -48,5 +48,7 @@ def train(data: DataSet, learned: Mask, recipe: Recipe, out: Path, command: str 
 
     if stages.pre:
         save(stages.pre, preclassifier.KIND, preclassifier.beside(out))
+    else:
+        preclassifier.beside(out).unlink(missing_ok=True)  # Or an agent would pair the old one with this model.
     save(stages.fine, policies.KIND, out)
     return stages

@@ -90,7 +90,7 @@ def _parse(row: dict[str, str], place: str) -> list[int]:
         dst = type(src)(row[name := "dst"])
         numbers = []
         for name, largest in zip(_NUMBERS, _LARGEST, strict=True):
-            numbers.append(number := int(row[name]))
+            numbers.append(number := int(row[name].removesuffix(".0")))
             if not 0 <= number <= largest:
                 raise ValueError
     except (KeyError, ValueError, ArithmeticError):

@@ -95,8 +95,8 @@ def _parse(data: Bytes, frames: Records, packets: Records) -> int:
         frame, packet = frames[index], packets[count]
         start, key = frame["offset"], packet["key"]
         end = min(start + frame["captured"], len(data))
-        ip = _find_ip(data, start, end, frame["link"])
-        if start < 0 or ip + 20 > end:
+        ip = _find_ip(data, start, end, frame["link"]) if start >= 0 else end
+        if ip + 20 > end:
             continue
         version = data[ip] >> 4
         if version == 4 and data[ip] & 15 >= 5 and big_endian(data, ip + 6, 2) & 0x1FFF == 0:

@@ -1,0 +1,40 @@
+import json
+
+from switch_models.flows import collected
+from switch_models.flows.extraction import read_flows
+from switch_models.flows.preclassifier import PRECLASSIFIERS
+from tests.flows.making import EPOCH, EXAMPLE, pcap, traffic
+from tests.programs.support import EXAMPLES, command
+
+
+def lines(*arguments):
+    return [json.loads(line) for line in command("flowhelm", "elephants", *arguments, "--json").stdout.splitlines()]
+
+
+def test_a_model_trained_on_collected_flows_predicts_a_capture(tmp_path):
+    heads, sizes, _ = read_flows(EXAMPLE)
+    collected.append(tmp_path / "flows.csv", heads, sizes)
+    model = tmp_path / "mine.onnx"
+    tested = lines("train", tmp_path / "flows.csv", "--threshold", 9000, "--out", model)
+    assert [row["stage"] for row in tested if row["mcc"] > 0.6] == ["pre", "fine", "both"]
+    assert PRECLASSIFIERS.find(str(model)).details.elephant_bytes == 9000
+
+    (tmp_path / "other.pcap").write_bytes(pcap(traffic(12, seed=2)))
+    flows = lines("predict", tmp_path / "other.pcap", "--policy", model)
+    assert [flow["elephant"] for flow in flows[3:]] == [True, False, False] * 3
+    expected = {"src": "10.0.0.2", "sport": 80, "dport": 40001, "proto": 6, "start": EPOCH + 0.5}
+    assert flows[1].items() >= expected.items()
+
+
+def test_the_example_classifier_is_evaluated_beside_a_baseline():
+    mine = f"{EXAMPLES / 'service_history.py'}:by_service"
+    rows = lines("evaluate", EXAMPLE, "--policy", mine, "--policy", "threshold")
+    assert [(row["policy"], row["flows"], row["elephants"]) for row in rows] == [(mine, 90, 30), ("threshold", 90, 30)]
+    assert rows[0]["mcc"] > 0.7 > rows[1]["mcc"]
+
+
+def test_a_cut_off_capture_is_predicted_and_another_file_refused(tmp_path):
+    (tmp_path / "cut.pcap").write_bytes(pcap(traffic(3))[:-10])
+    result = command("flowhelm", "elephants", "predict", tmp_path / "cut.pcap")
+    assert result.stdout.count("tcp 10.0.0.") == 3 and "cut off" in result.stderr
+    assert "not a capture" in command("flowhelm", "elephants", "predict", __file__, status=2).stderr
