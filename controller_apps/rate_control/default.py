@@ -187,7 +187,7 @@ def steer(state: Any, interval: Interval, change: float, boost: float) -> float:
             state.rate = min(state.rate, 3 * state.peak_delivery + 4 / state.horizon)
             state.boost = clip(boost, -3.0, 1.0)
         if interval.time < state.drains_until:
-            state.boost = math.log(0.35 * state.horizon / (state.horizon + state.usual_queue))
+            state.boost = math.log(0.25 * state.horizon / (state.horizon + state.usual_queue))
     ceiling = share or math.inf
     state.rate = max(min(state.rate, ceiling), 2 * SLOWEST_RATE)
     return float(max(min(state.rate * math.exp(state.boost), ceiling), SLOWEST_RATE))

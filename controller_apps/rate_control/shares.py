@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 HEADROOM = 0.02  # Left free, so that a queue drains once there is one.
 _ROOM_TO_GROW = 1.1
+_NOISE = 0.01  # In the measure of other traffic.
 _CONTESTED_FROM = 0.1
 
 F = TypeVar("F", bound=Hashable)
@@ -35,6 +36,7 @@ def share_beside_others(flows: int) -> float:
 def supply(capacity: float, reserved: float, unpaced: float, flows: int) -> Supply:
     """What a link has for paced flows. The measured load that is not paced includes what slices send."""
     unreserved, others = max(capacity - reserved, 0), max(unpaced - reserved, 0)
+    others = others if others > _NOISE * capacity else 0
     rate = max(unreserved - _ROOM_TO_GROW * others, unreserved * share_beside_others(flows))
     return Supply(rate, others > _CONTESTED_FROM * unreserved)
 

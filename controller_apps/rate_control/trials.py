@@ -24,6 +24,7 @@ from controller_apps.rate_control.packets import (
 
 INPUTS, HIDDEN, OUTPUTS = len(default.FEATURES), 16, 2
 _STATE = record_type(" ".join(field.name for field in dataclasses.fields(default.State)))
+_LOSS_COST = 3.0
 _DELAY_BINS = 2000  # Up to 4 s.
 _FEWEST_RTTS, _MOST_RTTS, _USUAL_PACKETS = 50, 200, 50_000
 
@@ -39,6 +40,7 @@ class Scenario(NamedTuple):
     has_cubic: bool = False  # As the last sender.
     hinted: float = 0.0  # The capacity that a controller takes the link to have.
     delay_cost: float = 0.08
+    unfairness_cost: float = 4.0
 
 
 def draw_scenario(random: np.random.Generator, radios: list[Link]) -> Scenario:
@@ -53,7 +55,9 @@ def draw_scenario(random: np.random.Generator, radios: list[Link]) -> Scenario:
     round_trip = max(link.rtt, 0.01, 2 * link.burst / link.capacity.mean)
     seconds = round_trip * np.clip(_USUAL_PACKETS / (link.capacity.mean * round_trip), _FEWEST_RTTS, _MOST_RTTS)
     if kind == "cubic":
-        return Scenario(link, 3 * seconds, random.uniform(0, seconds / 4, 2).tolist(), True, delay_cost=0)
+        return Scenario(
+            link, 3 * seconds, random.uniform(0, seconds / 4, 2).tolist(), True, delay_cost=0, unfairness_cost=1
+        )
     starts = [0.0, *random.uniform(0, seconds / 3, random.integers(1, 4) * (kind == "peers"))]
     return Scenario(link, seconds, starts, hinted=(random.random() < 0.15) / link.capacity.schedule[0, 1])
 
@@ -80,7 +84,8 @@ def score(scenario: Scenario, candidates: Array, random: np.random.Generator) ->
         state = record.copy(), senders.copy(), ring, link.capacity.schedule, np.zeros(len(starts), _STATE)
         delivered, delay, loss, jain = _play(weights, *state, scenario.hinted, judged_from)
         delay_cost = scenario.delay_cost * math.log1p(delay / tolerable)
-        scores.append(delivered / capacity - delay_cost - 2 * max(loss - link.loss, 0) - (1 - jain))
+        loss_cost, unfairness_cost = _LOSS_COST * max(loss - link.loss, 0), scenario.unfairness_cost * (1 - jain)
+        scores.append(delivered / capacity - delay_cost - loss_cost - unfairness_cost)
     return scores
 
 
