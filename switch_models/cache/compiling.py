@@ -6,7 +6,6 @@ numba caches neither jitclasses nor functions that are passed as arguments, but 
 import sys
 import zlib
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -26,6 +25,10 @@ _OPTIONS: dict[str, Any] = {
 }
 _INLINED = {**_OPTIONS, "forceinline": True}
 _OVERLOADED: dict[str, Any] = {"strict": False, "jit_options": _INLINED}
+_compiled: dict[tuple[object, type], object] = {}
+
+# In a kernel, `int` leaves a narrow or unsigned number as it is, and each type would compile its callee again.
+as_int = cast(Callable[[Any], int], np.int64)
 
 
 def inlined(function: F) -> F:
@@ -38,14 +41,20 @@ def kernel(function: F) -> F:
     return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
 
 
-@cache
-def kernel_for(function: F, policy: type) -> F:
-    """A copy with a cache file of its own. numba watches one source file, so the name covers the others."""
+def compile_for(function: F, policy: type, *examples: object) -> F:
+    """It takes only arguments like the examples, and does not check them, which would take longer than a decision."""
+    if (function, policy) not in _compiled:
+        _compiled[function, policy] = _copy_for(function, policy).compile(tuple(map(numba.typeof, examples)))
+    return cast(F, _compiled[function, policy])
+
+
+def _copy_for(function: Any, policy: type) -> Any:
+    """With a cache file of its own. numba watches one source file, so the name covers the others."""
     sources = _sources(function.__module__, set()) | _sources(policy.__module__, set())
     digest = zlib.crc32(b"".join(Path(str(sys.modules[name].__file__)).read_bytes() for name in sorted(sources)))
     copy = FunctionType(function.__code__, function.__globals__)
     copy.__qualname__ = f"{function.__name__}_{policy.__name__}_{digest:x}"
-    return kernel(cast(F, copy))
+    return kernel(copy)
 
 
 def _sources(module: str, found: set[str]) -> set[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from switch_models.cache.compiling import inlined, new_records
+from switch_models.cache.compiling import as_int, inlined, new_records
 
 NOWHERE = -1
 
@@ -16,7 +16,8 @@ class Directory(NamedTuple):
 
 
 def new_directory(places: int) -> Directory:
-    buckets = np.full(4 << places.bit_length(), NOWHERE, np.int32)
+    # Empty buckets spare the processor wrong guesses, for as long as they fit its cache.
+    buckets = np.full((8 if places < 2**14 else 2) << places.bit_length(), NOWHERE, np.int32)
     return Directory(buckets, new_records(places, key="i8", next="i4"))
 
 
@@ -24,7 +25,7 @@ def new_directory(places: int) -> Directory:
 def scramble(number: int) -> int:
     """32 bits that look random, even for numbers in a row."""
     mixed = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
-    return np.int64((mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(32))  # type: ignore[return-value]
+    return as_int((mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(32))
 
 
 @inlined
@@ -45,7 +46,7 @@ def _bucket(directory: Directory, key: int) -> int:
 
 @inlined
 def find(directory: Directory, key: int) -> int:
-    place: int = np.int64(directory.buckets[_bucket(directory, key)])  # type: ignore[assignment]
+    place = as_int(directory.buckets[_bucket(directory, key)])
     while place != NOWHERE and directory.places[place].key != key:
         place = directory.places[place].next
     return place

@@ -61,14 +61,19 @@ class Supervisor:
                 self._decisions.fell_back(self._name, explain(error))
 
 
-def _handle(supervisor: int, event: int, slot: int, request: Request) -> int:
-    return _supervisors[supervisor].handle(_EVENTS[event], slot, request)
+def _handle(call: tuple[Any, ...]) -> int:
+    supervisor, event, slot, *fields = call
+    return _supervisors[supervisor].handle(_EVENTS[event], slot, Request(*fields))
 
 
 @inlined
 def _call(supervisor: int, event: int, slot: int, request: Request) -> int:
+    # Plain numbers reach Python several times as fast as a record.
+    when = request.key, request.time, request.number, request.set, request.packets, request.length
+    what = request.pc, request.offset, request.access, request.protocol, request.flags, request.action
+    call = (supervisor, event, slot) + when + what  # noqa: RUF005 (numba unpacks no tuples here)
     with numba.objmode(answer="int64"):
-        answer = _handle(supervisor, event, slot, request)
+        answer = _handle(call)
     return answer  # noqa: RET504 (numba cannot return from inside the block)
 
 

@@ -10,9 +10,25 @@ from switch_models.cache.slots import Shape
 
 Maker = Callable[[Shape], Policy]
 
+BELADY = "belady"
+MODEL_KIND = "cache replacement"
+MODELS = Path(__file__).parent / "models"
+SHIPPED_AGENT = MODELS / "agent.onnx"
+
 
 def _from_model(path: Path) -> Maker:
-    raise InputError(f"{path}: no cache policy runs a model yet")
+    # These take a while to import, and the classical policies need none of it.
+    from flowhelm.learning.models import Model
+    from switch_models.cache.learned.model import load_forecast
+    from switch_models.cache.paper.agent import load_agent
+    from switch_models.cache.paper.state import INPUTS
+
+    model = Model(path, MODEL_KIND, features=None)
+    return load_agent(model) if model.card.features == INPUTS else load_forecast(model)
+
+
+def _without_future(shape: Shape) -> Policy:
+    raise InputError("belady needs to know the future, so only the simulator can run it")
 
 
 POLICIES = Catalogue[Maker](
@@ -26,7 +42,9 @@ POLICIES = Catalogue[Maker](
         "srrip": "switch_models.cache.classical.rrip:new_srrip",
         "ship": "switch_models.cache.classical.rrip:new_ship",
         "rlr": "switch_models.cache.classical.rlr:new_rlr",
-        "default": "switch_models.cache.classical.arc:new_arc",
+        "agent": SHIPPED_AGENT,
+        BELADY: _without_future,
+        "default": "switch_models.cache.learned.model:new_default",
     },
     _from_model,
 )

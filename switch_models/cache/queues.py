@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from switch_models.cache.compiling import inlined, new_records
+from switch_models.cache.compiling import as_int, inlined, new_records
 
 
 class Queues(NamedTuple):
@@ -20,22 +20,22 @@ def new_queues(items: int, queues: int) -> Queues:
 
 @inlined
 def length(queues: Queues, queue: int) -> int:
-    return np.int64(queues.links[queues.heads + queue].length)  # type: ignore[return-value]
+    return as_int(queues.links[queues.heads + queue].length)
 
 
 @inlined
 def oldest(queues: Queues, queue: int) -> int:
-    return np.int64(queues.links[queues.heads + queue].newer)  # type: ignore[return-value]
+    return as_int(queues.links[queues.heads + queue].newer)
 
 
 @inlined
 def newest(queues: Queues, queue: int) -> int:
-    return np.int64(queues.links[queues.heads + queue].older)  # type: ignore[return-value]
+    return as_int(queues.links[queues.heads + queue].older)
 
 
 @inlined
 def queue_of(queues: Queues, item: int) -> int:
-    return np.int64(queues.links[item].queue)  # type: ignore[return-value]
+    return as_int(queues.links[item].queue)
 
 
 @inlined

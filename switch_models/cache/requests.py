@@ -1,7 +1,7 @@
 """What a table is asked. A trace and a live agent's batch are both arrays of these records."""
 
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +23,7 @@ class Access(IntEnum):
     WRITEBACK = 3
 
 
-class Request(Protocol):
+class Request(NamedTuple):
     """One record, as a policy sees it. What a trace does not have is 0."""
 
     key: int  # Not negative.

@@ -7,7 +7,7 @@ import numpy as np
 from switch_models.cache.compiling import inlined
 from switch_models.cache.directory import NOWHERE, find
 from switch_models.cache.requests import Action, Records, Request
-from switch_models.cache.slots import Slots, is_full, key_in, occupy, vacate
+from switch_models.cache.slots import Slots, hand_over, is_full, key_in, occupy, vacate
 
 NO_KEY = -1
 OUTCOME = np.dtype([("victim", "i8"), ("slot", "i4"), ("held", "?")], align=True)
@@ -31,23 +31,20 @@ class Policy(Protocol):
 
 
 @inlined
-def serve_one(slots: Slots, policy: Policy, request: Request, slot: int) -> tuple[int, int]:
+def serve_one(slots: Slots, policy: Policy, request: Request, slot: int, enters: bool) -> tuple[int, int]:
     """Takes the slot that holds the key, if any. Gives the slot that does afterwards, and the key evicted from it."""
     victim = NO_KEY
-    if request.action == Action.REMOVE:
-        if slot != NOWHERE:
-            policy.remove(slot, request)
-            vacate(slots, request.set, slot)
-    elif slot != NOWHERE:
+    if slot != NOWHERE:
         policy.hit(slot, request)
     else:
         policy.miss(request)
-        if request.action == Action.ENTER:
+        if enters:
             if is_full(slots, request.set):
                 slot = policy.evict(request)
                 victim = key_in(slots, slot)
-                vacate(slots, request.set, slot)
-            slot = occupy(slots, request.set, request.key)
+                hand_over(slots, slot, request.key)
+            else:
+                slot = occupy(slots, request.set, request.key)
             policy.admit(slot, request)
     return slot, victim
 
@@ -59,6 +56,10 @@ def serve(slots: Slots, policy: Policy, requests: Records, outcomes: Records, hi
         request.set = request.key % sets if sets > 1 else 0
         slot, victim = find(slots.directory, request.key), NO_KEY
         outcome.held = slot != NOWHERE
-        if hits_are_seen or slot == NOWHERE or request.action >= Action.POLLED:
-            slot, victim = serve_one(slots, policy, request, slot)
+        if request.action == Action.REMOVE:
+            if outcome.held:
+                policy.remove(slot, request)
+                vacate(slots, request.set, slot)
+        elif hits_are_seen or not outcome.held or request.action == Action.POLLED:
+            slot, victim = serve_one(slots, policy, request, slot, request.action == Action.ENTER)
         outcome.slot, outcome.victim = slot, victim

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from switch_models.cache.compiling import inlined
+from switch_models.cache.compiling import as_int, inlined
 from switch_models.cache.directory import Directory, clear, new_directory, put
 
 
@@ -15,6 +15,7 @@ class Shape(NamedTuple):
     sets: int
     ways: int
     seed: int = 0
+    of_packets: bool = True  # Whether its keys are flows, and its requests have times, lengths and flags.
 
     @property
     def size(self) -> int:
@@ -34,21 +35,27 @@ def new_slots(shape: Shape) -> Slots:
 
 @inlined
 def is_full(slots: Slots, set_: int) -> bool:
-    return slots.used[set_] == slots.spare.shape[1]  # type: ignore[no-any-return]
+    return as_int(slots.used[set_]) == len(slots.spare[set_])
 
 
 @inlined
 def key_in(slots: Slots, slot: int) -> int:
-    return slots.directory.places[slot].key  # type: ignore[no-any-return]
+    return as_int(slots.directory.places[slot].key)
 
 
 @inlined
 def occupy(slots: Slots, set_: int, key: int) -> int:
     """Gives the key the slot that was freed last, of a set that is not full."""
-    slot: int = np.int64(slots.spare[set_, slots.used[set_]])  # type: ignore[assignment]
+    slot = as_int(slots.spare[set_, slots.used[set_]])
     slots.used[set_] += 1
     put(slots.directory, slot, key)
     return slot
+
+
+@inlined
+def hand_over(slots: Slots, slot: int, key: int) -> None:
+    clear(slots.directory, slot)
+    put(slots.directory, slot, key)
 
 
 @inlined

@@ -3,8 +3,9 @@
 import numpy as np
 
 from flowhelm.core.errors import InputError
+from flowhelm.core.plugins import explain
 from flowhelm.learning.decisions import Decisions
-from switch_models.cache.compiling import kernel_for
+from switch_models.cache.compiling import compile_for
 from switch_models.cache.plugins import supervise
 from switch_models.cache.policies import POLICIES, Maker
 from switch_models.cache.requests import REQUEST, Records
@@ -20,15 +21,24 @@ class Table:
         if not 1 <= shape.size <= MAX_SIZE or shape.ways < 1:
             raise InputError(f"a cache holds from 1 to {MAX_SIZE:,} entries, not {shape.size:,}")
         self.shape = shape
-        self.decisions = Decisions()  # Counts the times that a user's policy failed, and LRU decided.
-        self.policy = (POLICIES.find(policy) if isinstance(policy, str) else policy)(shape)
+        self.decisions = Decisions()  # Of a user's policy.
+        make = POLICIES.find(policy) if isinstance(policy, str) else policy
+        try:
+            self.policy = make(shape)
+        except Exception as error:
+            raise InputError(f"cannot make the cache policy: {explain(error)}") from error
         self._compiled, self._supervisor = supervise(self.policy, self.decisions)
         self._slots = new_slots(shape)
-        self._serve = kernel_for(serve, type(self._compiled))
-        self.serve(np.zeros(0, REQUEST))
+        examples = self._slots, self._compiled, np.zeros(0, REQUEST), np.zeros(0, OUTCOME), True
+        self._serve = compile_for(serve, type(self._compiled), *examples)
 
     def __len__(self) -> int:
         return int(self._slots.used.sum())
+
+    @property
+    def fallbacks(self) -> int:
+        """How often LRU chose the victim because `default` had given way to it, or a user's policy failed."""
+        return self.decisions.fallbacks.total() + int(getattr(self._compiled, "fallbacks", 0))
 
     def serve(self, requests: Records, hits_are_seen: bool = True) -> Records:
         """Takes the requests in order. For each it gives:
@@ -39,6 +49,8 @@ class Table:
 
         Where hits are not seen, the policy learns of them only from POLLED requests.
         """
+        if requests.dtype != REQUEST or not requests.flags.carray or requests.ndim != 1:
+            raise TypeError("a table takes requests as `make_requests` makes them")
         outcomes = np.empty(len(requests), OUTCOME)
         self._serve(self._slots, self._compiled, requests, outcomes, hits_are_seen)
         return outcomes

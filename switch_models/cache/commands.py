@@ -1,0 +1,200 @@
+"""`flowhelm cache`."""
+
+import re
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowhelm.core.errors import InputError
+from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
+
+if TYPE_CHECKING:
+    from switch_models.cache.evaluate import Score
+
+USUAL_POLICIES = "lru", "arc", "s3fifo", "rlr", "default", "belady"
+PLOTTED_SIZES = "0.25%", "0.5%", "1%", "2%", "5%", "10%", "20%"
+
+
+class View(StrEnum):
+    PACKETS = "packets"
+    AGENT = "agent"
+
+
+class Learned(StrEnum):
+    DEFAULT = "default"
+    AGENT = "agent"
+
+
+_TRACE = "A capture, a list of keys, a CSV file or an LLC trace, plain or compressed."
+_VIEW = "`agent` inserts a flow at its fifth packet, and sees hits only every 100 ms."
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--size", help="Entries, a share of the keys, or for memory 2MB. Repeat it. Default: 1% and 10%, or 2MB."
+    ),
+]
+Ways = Annotated[int | None, typer.Option(min=0, help="Entries in a set. Default: 16 for memory, else 0: one set.")]
+Key = Annotated[list[str] | None, typer.Option(help="The key's column, by name or number. Repeat it to join several.")]
+Holdout = Annotated[str, typer.Option(help="The end of each trace that is kept from training, to judge the result.")]
+
+cache = typer.Typer(help="Simulate, train and explain cache replacement.", no_args_is_help=True, add_completion=False)
+
+
+@cache.command()
+def simulate(
+    trace: Annotated[Path, typer.Argument(help=_TRACE)],
+    sizes: Sizes = None,
+    policies: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--policy",
+            help="lru, fifo, random, arc, s3fifo, srrip, ship, rlr, agent, belady, default, MODEL.onnx or "
+            "FILE.py:NAME. Repeat it.",
+        ),
+    ] = None,
+    view: Annotated[View, typer.Option(case_sensitive=False, help=_VIEW)] = View.PACKETS,
+    ways: Ways = None,
+    warm_up: Annotated[
+        str | None, typer.Option(help="What is played first and not counted: another trace, or a share such as 50%.")
+    ] = None,
+    key: Key = None,
+    seed: Seed = 0,
+    plot: Plot = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count each policy's misses on a trace. The plot is of miss ratio against size."""
+    from switch_models.cache.evaluate import compare, plot_scores, print_scores
+    from switch_models.cache.policies import POLICIES
+    from switch_models.cache.simulate import parse_sizes, plan
+    from switch_models.cache.traces import join, read_trace
+
+    names = [POLICIES.checked(name) for name in policies or USUAL_POLICIES]
+    whole, uncounted = read_trace(trace, key or ()), 0
+    asked = parse_sizes(sizes or (PLOTTED_SIZES if plot else ()), whole, ways)
+    if warm_up and warm_up.endswith("%"):
+        uncounted = int(len(whole.requests) * _share("--warm-up", warm_up))
+    elif warm_up:
+        first = read_trace(Path(warm_up), key or ())
+        whole, uncounted = join(first, whole), len(first.requests)
+
+    def scores_at(chosen: list[int]) -> list["Score"]:
+        return compare(plan(whole, chosen, ways, view == View.AGENT, uncounted, seed), names, jobs, scheduler)
+
+    scores = scores_at(asked)
+    print_scores(scores, as_json)
+    if plot:
+        # One size would make no curve.
+        more = [asked[0] * 2**power for power in (1, 2, 3)] if len(asked) == 1 else []
+        plot_scores(scores + scores_at(more), plot, trace.name)
+
+
+@cache.command()
+def train(
+    traces: Annotated[list[Path], typer.Argument(help=_TRACE)],
+    out: Out,
+    sizes: Sizes = None,
+    policy: Annotated[Learned, typer.Option(case_sensitive=False, help="`agent` is the paper's.")] = Learned.DEFAULT,
+    views: Annotated[
+        list[View] | None, typer.Option("--view", case_sensitive=False, help=_VIEW + " Repeat it.")
+    ] = None,
+    ways: Ways = None,
+    key: Key = None,
+    holdout: Holdout = "25%",
+    steps: Annotated[int, typer.Option(min=1, help="Steps of gradient descent.")] = 6000,
+    from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Do not start from the shipped model.")] = False,
+    made_up: Annotated[int, typer.Option(min=0, max=2000, help="Also train on so many made-up traces of keys.")] = 0,
+    credit: Annotated[str | None, typer.Option(help="Whose data it is, for the model's card.")] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model to traces, and compare it with the shipped one on the part that it has not seen."""
+    from flowhelm.learning.training import prepare_to_train
+
+    prepare_to_train(out)
+    share, views = _share("--holdout", holdout), views or [View.PACKETS]
+    if policy == Learned.AGENT and (View.AGENT in views or made_up):
+        raise InputError("the paper's agent trains on every request of real traces: leave out --view and --made-up")
+    from switch_models.cache.evaluate import compare, print_scores
+    from switch_models.cache.traces import read_trace
+
+    read = [read_trace(path, key or ()) for path in traces]
+    from switch_models.cache.train import Course, Provenance, fit_agent, fit_default
+
+    course = Course(read, sizes or (), ways, [view == View.AGENT for view in views], share, steps, seed)
+    options = {
+        "policy": [policy], "size": sizes, "view": views, "ways": [ways], "key": key, "holdout": [holdout],
+        "steps": [steps], "made-up": [made_up or None], "credit": [credit], "seed": [seed], "out": [out.name],
+    }  # fmt: skip
+    words = [f"--{name}={value}" for name, values in options.items() for value in values or () if value is not None]
+    files = [path.name for path in traces]
+    command = shlex.join(["flowhelm", "cache", "train", *files, *words, *["--from-scratch"] * from_scratch])
+    provenance = Provenance(command, credit or ", ".join(files))
+    if policy == Learned.AGENT:
+        fit_agent(course, out, provenance)
+    else:
+        fit_default(course, made_up, from_scratch, out, provenance)
+    if share:
+        print_scores(compare(course.exams(), ["lru", policy, str(out), "belady"]), as_json)
+    note(f"wrote {out}")
+
+
+@cache.command()
+def explain(
+    traces: Annotated[
+        list[Path] | None, typer.Argument(help="With none, it shows the shipped agent's weights.")
+    ] = None,
+    size: Annotated[str | None, typer.Option(help="As for `simulate`. Default: 1% and 10%, or 2MB.")] = None,
+    ways: Ways = None,
+    key: Key = None,
+    holdout: Holdout = "25%",
+    steps: Annotated[int, typer.Option(min=1, help="Steps of gradient descent for each trace's agent.")] = 2000,
+    features: Annotated[int, typer.Option(min=0, max=15, help="The most that hill climbing may choose.")] = 5,
+    seed: Seed = 0,
+    plot: Plot = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which features the paper's agent leans on: by its weights, and by hill climbing. The plot is a heat map."""
+    from switch_models.cache.paper.explain import Explanation, draw_heat_map, mean_weights
+
+    if traces:
+        from flowhelm.learning.training import require_train_extra
+        from switch_models.cache.traces import read_trace
+
+        require_train_extra()
+        if not (share := _share("--holdout", holdout)):
+            raise InputError("hill climbing needs a --holdout above 0% to compare its agents on")
+        read = [read_trace(path, key or ()) for path in traces]
+        from switch_models.cache.train import Course, explain_agent
+
+        courses = (Course([one], [size] if size else (), ways, [False], share, steps, seed) for one in read)
+        found = [explain_agent(course, features) for course in courses]
+    else:
+        from flowhelm.learning.models import Model
+        from switch_models.cache.policies import MODEL_KIND, SHIPPED_AGENT
+
+        found = [
+            Explanation("shipped agent", mean_weights(Model(SHIPPED_AGENT, MODEL_KIND, features=None).weights), [])
+        ]
+    rows = [row for explanation in found for row in explanation.rows()]
+    if as_json:
+        print_json(*rows)
+    else:
+        cells = (
+            [row["trace"], row["feature"], f"{row['weight']:.4f}", row["step"] or "", row["misses"] or ""]
+            for row in rows
+        )
+        print_table(["trace", "feature", "weight", "climbing step", "misses then"], cells)
+    if plot:
+        draw_heat_map(found, plot)
+
+
+def _share(option: str, text: str) -> float:
+    if not re.fullmatch(r"\d{1,2}(\.\d+)? ?%", text.strip()):
+        raise InputError(f"{option} {text[:40]}: give a share below 100%, such as 50%")
+    return float(text.strip()[:-1]) / 100
