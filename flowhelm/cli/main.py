@@ -19,6 +19,7 @@ COMMANDS = {
     "slices": ("controller_apps.slicing.commands:slices", "Ask for 5G slices, and simulate and train their admission."),
     "elephants": ("controller_apps.elephants.commands:elephants", "Find elephant flows, in a capture or live."),
     "agent": ("switch_models.agent.commands:agent", "Run the switch agent, which spots elephants at the switches."),
+    "cache": ("switch_models.cache.commands:cache", "Simulate, train and explain cache replacement."),
     "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
     "check": ("flowhelm.cli.configuring:check", "Check a config file."),
     "reload": ("flowhelm.cli.configuring:reload", "Have the controller read its config file again."),
