@@ -61,7 +61,7 @@ def play(testbed: Testbed) -> Iterator[Check]:
     yield from comings_and_goings(testbed, cast, "MLDv2", "ff15::1")
     with broadcast(testbed, cast, "239.1.1.2") as (feed, staying):
         yield from _older_host(cast, feed)
-        yield from _replacement(testbed, cast, feed, staying)
+        yield from replacement(testbed, cast, feed, staying)
         yield from link_failure(testbed, feed, staying)
         yield from restart(testbed, feed, staying)
     with ExitStack() as stack:
@@ -157,7 +157,7 @@ def _older_host(cast: Cast, feed: Feed) -> Iterator[Check]:
         yield Check("IGMPv2: leave to last packet, after two queries", 1.5 < seconds < 2.7, round(seconds, 2), "s", 2)
 
 
-def _replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
+def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
     """The stream is moved to a bad tree, to the shortest paths that PIM would take, and to the default solver's."""
     links = {}
     with watching(feed, staying) as faults:

@@ -7,11 +7,13 @@ import pytest
 
 from mininet_scripts.emulation import cut, dump_entries, prepare_host
 from mininet_scripts.group_traffic import Feed, Tap, join_all, speak_older_versions
+from mininet_scripts.scenes import multicast as scene
 from mininet_scripts.system import wait_until
+from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic import drain, open_socket, unreached
 from tests.logic.world import ring
 from tests.ovs.plain import Plain, ends
-from tests.programs.support import command
+from topologies.catalogue import load_topology
 
 pytestmark = pytest.mark.ovs
 
@@ -200,6 +202,10 @@ def test_a_static_group_and_a_router_through_the_commands(tmp_path):
         member.leave()
 
 
-def test_the_scene_passes_on_a_real_backbone():
-    checks = command("flowhelm", "testbed", "run", "multicast", "--topology", "topozoo/Abilene").stdout
-    assert "moves between" in checks and "tree link goes down" in checks and checks.count("to first packet") == 2
+def test_a_stream_moves_between_three_solvers_trees_and_loses_nothing(tmp_path):
+    testbed = Testbed(load_topology("sndlib/geant"), tmp_path, 50_000_000, apps=scene.APPS)
+    cast = scene.Cast.of(testbed)
+    with scene.broadcast(testbed, cast, GROUP) as (feed, staying):
+        moves, *savings = scene.replacement(testbed, cast, feed, staying)
+    assert "between 3 trees" in moves.check and moves.value == 0
+    assert [saving.value > 0 for saving in savings] == [True, True]
