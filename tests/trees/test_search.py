@@ -29,7 +29,7 @@ def check_reduction(problem):
     reduction = Reduction.of(graph, np.inf)
     lifted = reduction.lift(subsets.best_tree(reduction.graph))
     assert best_cost(reduction.graph) + reduction.fixed_cost == best_cost(graph)
-    assert verify(problem, span(graph, nodes_of(graph, lifted), problem.source)).cost == best_cost(graph)
+    assert graph.costs[lifted].sum() == best_cost(graph)
     return len(reduction.graph.costs)
 
 

@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from controller_apps.multicast.policies import SOLVERS, UnreachableError, load, solve, unreachable
+from controller_apps.multicast.steiner.graph import graph_of
 from controller_apps.multicast.steiner.instances import Wishes, load_instance
 from controller_apps.multicast.steiner.problem import Answer, BadTreeError, Problem, verify
+from controller_apps.multicast.steiner.subsets import best_tree
 from flowhelm.core.errors import InputError
 from tests.trees.problems import optimum, optimum_within_bound, problems, random_problem
 
@@ -55,6 +57,13 @@ def test_zero_and_huge_weights(name):
 def test_a_huge_edge_that_is_needed_does_not_hide_the_small_ones(name):
     ends = [(0, 1), (1, 2), (2, 3), (3, 1), (1, 4), (2, 4), (3, 4)]
     assert sorted(tree_by(name, Problem.of(5, ends, [1e18, 5, 5, 5, 3, 3, 3], 0, [1, 2, 3])).edges) == [0, 4, 5, 6]
+
+
+def test_free_edges_off_the_tree_do_not_lure_it_away():
+    for seed in range(60):
+        problem = random_problem(seed, nodes=40, edges=80, terminals=4, most_cost=5)
+        problem = problem._replace(costs=problem.costs - 1)
+        assert tree_by("exact", problem).cost == problem.costs[best_tree(graph_of(problem))].sum()
 
 
 @pytest.mark.parametrize(

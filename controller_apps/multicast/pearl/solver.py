@@ -38,10 +38,11 @@ class Pearl:
             episode, explores = Episode(task), 0 < number < EPISODES - 1
             mean, variance = self._posterior(episode, context, random)
             latent = mean + explores * np.sqrt(variance) * random.standard_normal(LATENT_SIZE, np.float32)
+            temperature = 1.5 * number * explores  # Rising, or a confident policy would repeat its first tree.
             while not episode.is_done and time.perf_counter() < deadline:
                 scores = self._model(*self._no_context, episode.state[None], latent, *links)[0][0]
                 (options,) = episode.allowed.nonzero()
-                episode.step(options[np.argmax(scores[options] + explores * random.gumbel(size=len(options)))])
+                episode.step(options[np.argmax(scores[options] + temperature * random.gumbel(size=len(options)))])
             if episode.is_done or not number:
                 yield episode
             if time.perf_counter() >= deadline or not episode.edges:

@@ -7,7 +7,7 @@ import numpy as np
 from controller_apps.multicast.steiner import subsets
 from controller_apps.multicast.steiner.construction import span
 from controller_apps.multicast.steiner.delays import meet_bound
-from controller_apps.multicast.steiner.graph import Graph, graph_of, nodes_of
+from controller_apps.multicast.steiner.graph import Graph, graph_of, nodes_of, with_costs
 from controller_apps.multicast.steiner.problem import EXACT_SUMS, Answer, Problem, orient
 from controller_apps.multicast.steiner.search import Search
 
@@ -28,8 +28,10 @@ def default(problem: Problem, seconds: float) -> Answer:
 
 
 def answer_of(search: Search, graph: Graph, source: int) -> Answer:
-    """Spanning its nodes again sheds the edges that were contracted only because they cost nothing."""
-    edges = span(graph, nodes_of(graph, search.best.edges), source)
+    """Sheds the edges that were contracted only because they cost nothing, and lead to no terminal."""
+    costs = np.full(len(graph.costs), np.inf)
+    costs[search.best.edges] = 0
+    edges = span(with_costs(graph, costs), nodes_of(graph, search.best.edges), source)
     return Answer(edges, np.inf if search.is_proven else search.lower_bound)
 
 

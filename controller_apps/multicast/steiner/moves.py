@@ -13,7 +13,9 @@ from controller_apps.multicast.steiner.toggling import toggle
 
 _OFF_THE_GUIDE = 1000  # How much dearer an edge seems for not being one to follow.
 _HOT, _COLD = 0.3, 0.03  # In units of the tree's median edge.
-_LONGEST_STRETCH = 0.004  # Seconds between looks at the clock.
+# Between looks at the clock.
+_LONGEST_STRETCH = 0.004
+_TOGGLES_AT_ONCE = 5000
 
 
 class Found(NamedTuple):
@@ -63,7 +65,7 @@ class Moves:
         failures, toggles = 0, False
         while failures < 2 and time.perf_counter() < self._deadline:
             if toggles:
-                chosen, _ = self._toggle(nodes_of(self._graph, tree.edges), self._others, np.zeros(len(self._others)))
+                chosen = self._toggle_each(nodes_of(self._graph, tree.edges))
             else:
                 chosen = exchange(self._graph, tree.edges, self.any_terminal())
             changed = self.spanning(chosen)
@@ -91,6 +93,13 @@ class Moves:
         distance = regions_of(self._graph, self.any_terminal()).distance
         is_inside: Flags = distance <= np.partition(distance.take(self.terminals), terminals)[terminals]
         return is_inside.take(self._graph.ends[:, 0]) & is_inside.take(self._graph.ends[:, 1])
+
+    def _toggle_each(self, chosen: Flags) -> Flags:
+        for start in range(0, len(self._others), _TOGGLES_AT_ONCE):
+            if time.perf_counter() < self._deadline:
+                order = self._others[start : start + _TOGGLES_AT_ONCE]
+                chosen, _ = self._toggle(chosen, order, np.zeros(len(order)))
+        return chosen
 
     def _toggle(self, chosen: Flags, order: Ints, allowances: Floats) -> tuple[Flags, Flags]:
         root = self.any_terminal()

@@ -1,7 +1,6 @@
 """What a solver is asked, what it answers, and the check of its answer. Nothing here is compiled."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
@@ -114,29 +113,44 @@ def verify(problem: Problem, edges: Iterable[int]) -> Tree:
 
 
 def orient(problem: Problem, edges: Iterable[int]) -> Tree:
-    """Walks the edges from the source, and checks all but the delay bound."""
+    """Turns the edges away from the source, and checks all but the delay bound."""
     chosen = _checked_edges(problem, edges)
-    around = defaultdict(list)
-    for edge, a, b, delay in zip(
-        chosen.tolist(), *problem.ends[chosen].T.tolist(), problem.delays[chosen].tolist(), strict=True
-    ):
-        around[a].append((edge, b, delay))
-        around[b].append((edge, a, delay))
-    hops, arrival = [(-1, -1, problem.source)], {problem.source: 0.0}
-    for _, came_by, node in hops:
-        for edge, child, delay in around[node]:
-            if edge != came_by:
-                if child in arrival:
-                    raise BadTreeError(f"the tree has a cycle through node {child}")
-                arrival[child] = arrival[node] + delay
-                hops.append((node, edge, child))
-    try:
-        farthest = max(map(arrival.__getitem__, problem.terminals.tolist()), default=0.0)
-    except KeyError as missed:
-        raise BadTreeError(f"the tree does not reach terminal {missed}") from None
-    if len(hops) <= len(chosen):
+    ends = problem.ends.take(chosen, axis=0)
+    degrees = np.bincount(ends.ravel(), minlength=problem.nodes)
+    degrees[problem.source] += 2  # It is never a leaf.
+    hops = _peel(chosen, ends, degrees)
+    if len(hops) < len(chosen):
+        raise BadTreeError("the tree has a cycle")
+    if np.count_nonzero(degrees) > len(chosen) + 1:
         raise BadTreeError("the tree has edges that are not joined to the source")
-    return Tree(hops[1:], math.fsum(problem.costs[chosen].tolist()), farthest)
+    if not (reached := degrees.take(problem.terminals)).all():
+        raise BadTreeError(f"the tree does not reach terminal {problem.terminals[reached.argmin()]}")
+    return Tree(hops, math.fsum(problem.costs.take(chosen).tolist()), _delay(problem, chosen, hops))
+
+
+def _peel(chosen: NDArray[np.intp], ends: Pairs, degrees: NDArray[np.intp]) -> list[tuple[int, int, int]]:
+    """Takes off leaf after leaf, which leaves only cycles. A node's sum of its edges' places names its last one."""
+    sums = np.bincount(ends.ravel(), np.arange(2 * len(chosen)) >> 1, len(degrees)).astype(np.intp).tolist()
+    left, numbers, end_sums, hops = degrees.tolist(), chosen.tolist(), (ends[:, 0] + ends[:, 1]).tolist(), []
+    for leaf in (degrees == 1).nonzero()[0].tolist():
+        while left[leaf] == 1:
+            place = sums[leaf]
+            parent = end_sums[place] - leaf
+            hops.append((parent, numbers[place], leaf))
+            left[leaf] = 0
+            left[parent] -= 1
+            sums[parent] -= place
+            leaf = parent
+    return hops[::-1]
+
+
+def _delay(problem: Problem, chosen: NDArray[np.intp], hops: list[tuple[int, int, int]]) -> float:
+    if not (delays := problem.delays.take(chosen)).any():
+        return 0.0
+    delay_of, arrival = dict(zip(chosen.tolist(), delays.tolist(), strict=True)), {problem.source: 0.0}
+    for parent, edge, child in hops:
+        arrival[child] = arrival[parent] + delay_of[edge]
+    return max((arrival[terminal] for terminal in problem.terminals.tolist()), default=0.0)
 
 
 def _checked_edges(problem: Problem, edges: Iterable[int]) -> NDArray[np.intp]:
