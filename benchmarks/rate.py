@@ -1,12 +1,16 @@
 """Rate control: the simulator's speed, the policies on real radio traces, and a live link beside its simulation."""
 
+import json
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
+from itertools import product
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
@@ -20,8 +24,9 @@ from flowhelm.core.output import note, print_table
 from flowhelm.learning.sweeps import sweep
 from mininet_scripts.bottleneck import BUFFER_SECONDS, RTT, Bottleneck
 from mininet_scripts.sandbox import run_sandboxed
-from mininet_scripts.system import require_root_and_tools
+from mininet_scripts.system import require_root_and_tools, wait_until
 from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic import new_port
 from topologies.catalogue import load_topology
 
 CAPACITY = 20_000_000
@@ -105,16 +110,59 @@ def traces(files: Annotated[list[Path], typer.Argument(help="Mahimahi traces.")]
 @benchmark.command()
 def live(seconds: Annotated[float, typer.Option(min=1, max=60, help="Of each trial, after its warm-up.")] = 10) -> None:
     """Real TCP through Open vSwitch at 20 Mbit/s, with an RTT of 30 ms and a 300 KB buffer. Needs root."""
-    require_root_and_tools()
+    header = ["trial", "Mbit/s", "p95 queue, ms", "Jain", "simulated: Mbit/s", "p95 queue, ms"]
+    _on_testbed(header, lambda testbed: _rows(testbed, seconds))
 
+
+@benchmark.command()
+def commands(seconds: Annotated[int, typer.Option(min=3, max=60, help="Of each transfer.")] = 6) -> None:
+    """`send` and `proxy` with the default policy, on the same link. Goodput includes the start. Needs root."""
+    _on_testbed(["command", "RTT", "hints", "Mbit/s", "p95 queue, ms"], lambda testbed: _command_rows(testbed, seconds))
+
+
+def _on_testbed(header: list[str], rows: Callable[[Testbed], Iterator[list[str]]]) -> None:
     def play() -> int:
         testbed = Testbed(load_topology("leafspine:1,2"), Path(folder), CAPACITY, apps=["controller_apps.rate_control"])
-        header = ["trial", "Mbit/s", "p95 queue, ms", "Jain", "simulated: Mbit/s", "p95 queue, ms"]
-        print_table(header, list(_rows(testbed, seconds)))
+        print_table(header, list(rows(testbed)))
         return 0
 
+    require_root_and_tools()
     with tempfile.TemporaryDirectory() as folder:
         raise typer.Exit(run_sandboxed(play))
+
+
+def _command_rows(testbed: Testbed, seconds: int) -> Iterator[list[str]]:
+    ways = "send", "send --udp", "proxy, iperf3", "proxy, iperf3 -P 100"
+    for hints, is_delayed, way in product(("--hints", "--no-hints"), (True, False), ways):
+        if way.endswith("100") and not is_delayed:
+            continue
+        note(f"{way} {hints}")
+        path = Bottleneck(testbed)
+        with path.probes, path.delayed() if is_delayed else nullcontext(), ExitStack() as stack:
+            goodput = _transfer(path, way, hints, seconds, stack)
+            p95 = path.p95_queue(time.time() - seconds + WARM_UP_SECONDS, time.time())
+        rtt = "30 ms" if is_delayed else "< 1 ms"
+        yield [way, rtt, "yes" if hints == "--hints" else "no", _megabits([goodput]), f"{p95 * 1000:.1f}"]
+
+
+def _transfer(path: Bottleneck, way: str, hints: str, seconds: int, stack: ExitStack) -> float:
+    (source, destination), port = path.hosts, new_port()
+    rate, target = f"{sys.executable} -P -m flowhelm.cli rate", f"{destination.IP()}:{port}"
+
+    def start(host: Any, command: str) -> "subprocess.Popen[bytes]":
+        words = ["ip", "netns", "exec", host.name, *command.split()]
+        process = stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+        stack.callback(process.kill)
+        return process
+
+    if way.startswith("send"):
+        start(destination, f"{rate} receive {port} {way.removeprefix('send')}")
+        return json.load(start(source, f"{rate} {way} {target} --duration {seconds}s {hints} --json").stdout)["goodput"]
+    start(destination, f"iperf3 --server --port {port} --interval 0")
+    start(source, f"{rate} proxy {port} {target} {hints}")
+    wait_until(lambda: f":{port} " in source.cmd("ss -Hltn"), 20, 0.1)
+    client = start(source, f"{way.removeprefix('proxy, ')} --client 127.0.0.1 --port {port} --time {seconds} --json")
+    return json.load(client.stdout)["end"]["sum_received"]["bits_per_second"]
 
 
 def _rows(testbed: Testbed, seconds: float) -> Iterator[list[str]]:

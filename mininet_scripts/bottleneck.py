@@ -106,9 +106,12 @@ class Bottleneck:
             start = transfers[-1].started + warm_up
             time.sleep(max(start + seconds - time.time(), 0))
         time.sleep(2 * BUFFER_SECONDS)  # The queue drains, and the last probes are read.
-        delays, least = self.probes.delays(start, start + seconds), min(self.probes.delays(0, time.time()), default=0)
-        p95 = float(np.percentile(delays, 95)) - least if delays else seconds
-        return Figures([transfer.goodput(start, start + seconds) for transfer in transfers], p95)
+        return Figures([t.goodput(start, start + seconds) for t in transfers], self.p95_queue(start, start + seconds))
+
+    def p95_queue(self, start: float, end: float) -> float:
+        """The probes' delay between two times, beyond the least that any has had."""
+        delays, least = self.probes.delays(start, end), min(self.probes.delays(0, time.time()), default=0)
+        return float(np.percentile(delays, 95)) - least if delays else end - start
 
     def _path(self, proto: str, sport: int, dport: int) -> list[list[str]]:
         source, destination = (host.name for host in self.hosts)

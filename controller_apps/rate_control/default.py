@@ -34,12 +34,12 @@ FEATURES = (
 )
 _SHORTEST_HORIZON = 2 * SHORTEST_INTERVAL
 _LONGEST_BURST = 0.15
-_BASE_RTT_SECONDS = 15.0
+_BASE_RTT_SECONDS = 15.0  # The base RTT is the least in the last one or two of these.
 _HEAVY_LOSS = 0.12
 _PROVEN_SHARE = 0.85
 _CROWDED_QUEUE, _CROWDED_SECONDS = 0.012, 0.3
-_NOISE = 0.001
-_HIDDEN_QUEUE = 0.008
+_NOISE = 0.001  # Seconds of queue that a fast flow must not take for congestion.
+_HIDDEN_QUEUE = 0.008  # More than a few flows of this policy keep between them.
 _FIRST_GAIN = 7.0  # Packets in each RTT.
 _RTTS_BETWEEN_BACK_OFFS = 4
 
@@ -163,7 +163,7 @@ def steer(state: Any, interval: Interval, change: float, boost: float) -> float:
     if share > 1.1 * state.share and not _has_queue(state):
         state.pushbacks = 0.0
     state.share, state.boost = share, 0.0
-    if state.silence > 3 * state.horizon + state.queue + 3 / state.rate:  # An outage. The rate is kept for its end.
+    if state.silence > 3 * state.horizon + state.queue + 3 / state.rate:  # An outage.
         state.rtts_competing = state.crowded = 0.0
         return SLOWEST_RATE
 
@@ -179,7 +179,7 @@ def steer(state: Any, interval: Interval, change: float, boost: float) -> float:
     else:
         _watch_for_rivals(state, interval)
         if state.verdict_at:
-            pass  # Nor does one that is held back on purpose.
+            pass  # The network would misread a drain.
         elif state.rtts_competing:
             _compete(state, interval)
         else:

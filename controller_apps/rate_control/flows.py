@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from heapq import nsmallest
+from itertools import islice
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from controller_apps.fabric.fabric import Fabric
@@ -27,7 +28,8 @@ Key = tuple[Address, Address, Ports]
 # Following a flow takes about a millisecond of the fabric's thread, so each tick has only so many.
 _NEW_TRACES_PER_TICK, _ROUTINE_TRACES_PER_TICK = 40, 4
 _SECONDS_BETWEEN_TRACES = 0.3
-_SECONDS_BETWEEN_SHARING_PER_FLOW = 0.0005
+# Sharing takes about 25 microseconds for each flow, so this keeps it to a twentieth of the thread.
+_SECONDS_BETWEEN_SHARING_PER_FLOW, _MOST_SECONDS_BETWEEN_SHARING = 0.0005, 2.0
 _WORTH_TELLING, _WORTH_RECORDING = 0.02, 0.2
 _LEAST_SHARE = 24_000
 
@@ -85,7 +87,7 @@ class Flows:
                 self.by_key[key] = Flow(port, envelope, ports, report.nonce, now, now, [(now, bits)])
                 self._per_port[port] += 1
                 has_news = True
-        if has_news and now - self._shared_at >= len(self.by_key) * _SECONDS_BETWEEN_SHARING_PER_FLOW:
+        if has_news:
             reported += self._share(now)
         self._tell(reported)
 
@@ -135,11 +137,15 @@ class Flows:
 
     def _share(self, now: float) -> list[Flow]:
         """Gives every flow its hint, and returns those whose hosts should hear of it at once."""
+        untraced = (flow for flow in self.by_key.values() if flow.traced_at == -math.inf)
+        for flow in islice(untraced, self._traces_left):
+            self._traces_left -= 1
+            self._trace(flow, now)
+        if now - self._shared_at < min(
+            len(self.by_key) * _SECONDS_BETWEEN_SHARING_PER_FLOW, _MOST_SECONDS_BETWEEN_SHARING
+        ):
+            return []
         self._shared_at = now
-        for flow in self.by_key.values():
-            if flow.traced_at == -math.inf and self._traces_left:
-                self._traces_left -= 1
-                self._trace(flow, now)
         users = defaultdict(list)
         for flow in (*self.by_key.values(), *self._ended):
             for limit in flow.limits:
@@ -150,15 +156,15 @@ class Flows:
             flow: known for flow in self.by_key.values() if (known := [x for x in flow.limits if rates[x] < math.inf])
         }
         allowed = allowances(paths, fair_shares(paths, {flow: flow.demand(now) for flow in paths}, rates), rates)
-        changed = []
+        changed, counts = [], Counter(limit for path in paths.values() for limit in path)
         for flow in self.by_key.values():
             share = max(round(allowed[flow]), _LEAST_SHARE) if flow in allowed else 0
             old, flow.hint = flow.hint, Hint(any(supplies[limit].is_contested for limit in flow.limits), share)
             if abs(share - old.share) > _WORTH_TELLING * share or flow.hint.is_contested != old.is_contested:
                 changed.append(flow)
             if share and abs(share - old.share) > _WORTH_RECORDING * share:
-                tightest = min(paths[flow], key=lambda limit: rates[limit] / len(users[limit]))
-                self._record(flow, tightest, rates[tightest], sum(not other.has_ended for other in users[tightest]))
+                tightest = min(paths[flow], key=lambda limit: rates[limit] / counts[limit])
+                self._record(flow, tightest, rates[tightest], counts[tightest])
         return changed
 
     def _supply(self, limit: Limit, flows: list[Flow]) -> Supply:
