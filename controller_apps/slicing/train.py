@@ -12,6 +12,7 @@ import torch
 from gymnasium.spaces import Box
 from gymnasium.wrappers import TransformObservation, TransformReward
 from stable_baselines3 import DQN
+from stable_baselines3.common.logger import Logger
 
 from controller_apps.slicing.admission import Admission
 from controller_apps.slicing.environment import SliceAdmission
@@ -48,9 +49,8 @@ class Course(NamedTuple):
 
     @property
     def command(self) -> str:
-        options = (
-            self.setup.options + (f" --rate {self.rate:g}" if self.rate else "") + " --no-quotas" * (not self.quotas)
-        )
+        options = self.setup.options + (f" --rate {self.rate:g}" if self.rate else "")
+        options += "" if self.quotas else " --no-quotas"
         return f"flowhelm slices train --agent {self.agent} {options} --steps {self.steps} --seed {self.seed}"
 
 
@@ -169,6 +169,7 @@ def _learn_dsara(env: Env, states: State, course: Course, count_step: CountStep)
         seed=course.seed,
         device="cpu",
     )
+    agent.set_logger(Logger(None, []))  # Its own would leave a folder behind.
 
     def go_on(*_: object) -> bool:
         count_step(lambda: torch.nn.Sequential(standardise, agent.q_net.q_net))

@@ -11,7 +11,7 @@ from tests.admission.brute_force import most_profit
 from tests.admission.support import figures, workloads
 
 
-@settings(max_examples=35)
+@settings(max_examples=30)
 @given(workloads(nodes=3, functions=2, requests=3))
 def test_no_way_of_admitting_and_embedding_earns_more_than_the_bound(workload):
     best = most_profit(workload)

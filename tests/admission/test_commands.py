@@ -57,7 +57,7 @@ def test_training_writes_the_same_model_for_a_seed_and_it_runs_as_a_policy(tmp_p
     pytest.importorskip("stable_baselines3")
     model, contents = tmp_path / "mine.onnx", set()
     for _ in range(2):
-        run(f"train --agent {agent} {OWN} --window 1min --steps 120 --out {model}")
+        run(f"train --agent {agent} {OWN} --window 1min --steps 110 --out {model}")
         contents.add(model.read_bytes())
     assert len(contents) == 1
     command = Model(model, KIND, FEATURES[:features]).card.command

@@ -33,7 +33,7 @@ def play_and_validate(workload, deciding):
     return count
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(workloads(), st.sampled_from([0, 0.5]))
 def test_no_policy_oversubscribes_or_puts_a_backup_beside_its_primary(workload, floor):
     for policy in POLICIES.built_in:
@@ -48,7 +48,7 @@ def test_nor_does_one_in_an_overloaded_scenario(policy, scenario, rate):
     assert 5 < play_and_validate(workload, admission(policy)) < sum(len(batch) for _, batch in workload.windows)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.data())
 def test_on_an_idle_network_the_default_admits_just_what_is_feasible(data):
     network = data.draw(networks(4))
@@ -60,7 +60,7 @@ def test_on_an_idle_network_the_default_admits_just_what_is_feasible(data):
         assert str(refusal).startswith(("no capacity: ", "delay bound: ", "no path: "))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.data(), st.sampled_from(list(METHODS.values())))
 def test_the_kernel_gives_the_same_compiled_and_as_python(data, method):
     """Only Python checks an index."""

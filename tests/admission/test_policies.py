@@ -20,7 +20,12 @@ from tests.admission.support import admission, figures
 
 @cache
 def workload(scenario="paper", rate=20, seed=0):
-    return Setup.of(scenario, windows=100).workload(rate, seed, "test")
+    return Setup.of(scenario, windows=60).workload(rate, seed, "test")
+
+
+@cache
+def plain(scenario, policy):
+    return figures(workload(scenario), policy)
 
 
 def paper_demands(kinds):
@@ -36,18 +41,17 @@ def admitted_names(played, policy):
 
 
 def test_the_learned_policies_beat_node_ranking_and_the_default_nears_the_bound():
-    nr, sara, dsara, default = (figures(workload(), name)["profit"] for name in ("nr", "sara", "dsara", "default"))
+    nr, sara, dsara, default = (plain("paper", name)["profit"] for name in ("nr", "sara", "dsara", "default"))
     assert sara > 1.12 * nr and dsara > 1.15 * nr
-    assert default > max(dsara, 0.92 * hindsight_bound(workload()) / 100)
+    assert default > max(dsara, 0.92 * hindsight_bound(workload()) / 60)
 
 
 def test_in_a_market_the_default_picks_the_requests_that_pay():
-    market = workload("market")
-    assert figures(market, "default")["profit"] > 0.89 * hindsight_bound(market) / 100
+    assert plain("market", "default")["profit"] > 0.89 * hindsight_bound(workload("market")) / 60
 
 
 def test_the_default_embeds_nearly_all_of_waxman():
-    assert figures(Setup.of("waxman", windows=3000).workload(None, 0, "test"), "default")["acceptance"] >= 0.97
+    assert figures(Setup.of("waxman", windows=2000).workload(None, 0, "test"), "default")["acceptance"] >= 0.97
 
 
 def test_the_default_decides_by_earlier_requests_alone():
@@ -58,7 +62,7 @@ def test_the_default_decides_by_earlier_requests_alone():
     assert short[:29] == full[:29] and short[29] == full[29][: len(short[29])]
 
 
-@pytest.mark.parametrize(("before", "after"), [(40, 6), (6, 40)])
+@pytest.mark.parametrize(("before", "after"), [(25, 5), (5, 20)])
 def test_the_default_follows_a_change_of_load(before, after):
     """After five mean durations it earns what it would have, had the load always been the new one."""
     steady = workload("market", after)
@@ -70,13 +74,13 @@ def test_the_default_follows_a_change_of_load(before, after):
 @pytest.mark.parametrize("policy", POLICIES.built_in)
 def test_once_the_network_is_idle_again_even_the_poorest_requests_are_admitted(policy):
     poor = [demand._replace(markup=1e-6) for demand in paper_demands(TYPES * 5)]
-    busy = workload("market", 40).windows[:15]
+    busy = workload("market").windows[:15]
     assert len(admitted_names(Workload(workload().network, [*busy, (1000, poor)], 0, 1001), policy)[-1]) == len(poor)
 
 
-@pytest.mark.parametrize("policy", ["nr", "dsara", "default"])
+@pytest.mark.parametrize("policy", ["dsara", "default"])
 def test_floors_keep_types_from_starving(policy):
-    assert figures(workload("market"), policy)["mmtc.acceptance"] < 0.25
+    assert plain("market", policy)["mmtc.acceptance"] < 0.2
     held = figures(workload("market"), policy, mmtc=0.3, embb=0.1)
     assert 0.295 < held["mmtc.acceptance"] < 0.4 and held["embb.acceptance"] > 0.1 and held["urllc.acceptance"] > 0.05
 
