@@ -1,7 +1,8 @@
 """The solvers by name, and the one way to call them. Importing this loads no compiled code."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -10,7 +11,8 @@ import numpy as np
 
 from controller_apps.multicast.pearl.forms import GRAPH, PAPER, open_model
 from controller_apps.multicast.steiner.problem import Answer, Problem, Reply, Solver, Tree, orient, verify
-from flowhelm.core.errors import RefusedError
+from flowhelm.core.errors import FlowhelmError, RefusedError
+from flowhelm.core.plugins import explain
 from flowhelm.learning.policies import Catalogue
 
 _SAMPLE = Problem.of(4, [(0, 1), (1, 2), (1, 3)], [1, 1, 1], 0, [2, 3])
@@ -58,6 +60,17 @@ SOLVERS: Catalogue[Solver] = Catalogue(
 )
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A user's solver may raise anything."""
+    try:
+        yield
+    except FlowhelmError:
+        raise
+    except Exception as error:
+        raise RefusedError(f"the solver failed: {explain(error)}") from error
+
+
 def load(name: str) -> Solver:
     """The solver, ready to keep a time limit: its code is compiled, or read from the cache."""
     solver = SOLVERS.find(name)
@@ -65,7 +78,8 @@ def load(name: str) -> Solver:
         solve(_SAMPLE, ready := solver.load(), 1.0)
         return ready
     solve(_SAMPLE, SOLVERS.find("fast"), 1.0)
-    return cast(Solver, solver()) if isinstance(solver, type) else solver
+    with _explained():
+        return cast(Solver, solver()) if isinstance(solver, type) else solver
 
 
 def unreachable(problem: Problem) -> list[int]:
@@ -81,9 +95,10 @@ def solve(problem: Problem, solver: Solver, seconds: float) -> Tree:
 
     if missed := unreachable(problem):
         raise UnreachableError(missed[0])
-    reply = solver(problem, seconds)
-    edges, lower_bound = reply if isinstance(reply, Answer) else (reply, 0.0)
-    tree = orient(problem, edges)
+    with _explained():
+        reply = solver(problem, seconds)
+        edges, lower_bound = reply if isinstance(reply, Answer) else (reply, 0.0)
+        tree = orient(problem, edges)
     lower_bound = min(lower_bound, tree.cost)
     if tree.delay > problem.delay_limit:
         tree = verify(problem, meet_bound(problem, np.array(tree.edges, np.int32)))

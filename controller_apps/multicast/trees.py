@@ -14,7 +14,6 @@ from controller_apps.multicast.steiner.instances import Instance, Wishes, load_i
 from controller_apps.multicast.steiner.problem import BadTreeError, Solver, Tree
 from flowhelm.core.errors import FlowhelmError, InputError, RefusedError
 from flowhelm.core.output import note, print_json
-from flowhelm.core.plugins import explain
 from flowhelm.core.progress import progress
 from flowhelm.core.units import format_time
 
@@ -45,7 +44,7 @@ def solve_files(
             note(f"flowhelm: {error}")
             status = max(status, error.exit_status)
     if plot and drawn:
-        _with_clock("drawing", partial(_draw, drawn, plot))
+        _draw(drawn, plot)
     return status
 
 
@@ -61,8 +60,8 @@ def _solve(file: str, instance: Instance, solver: Solver, seconds: float) -> tup
         raise RefusedError(f"{file}: no path joins {source} to terminal {terminal}{more}{within}") from None
     except BadTreeError as error:
         raise RefusedError(f"{file}: the solver's answer is refused: {error}") from None
-    except Exception as error:  # A user's solver may raise anything.
-        raise RefusedError(f"{file}: {explain(error)}") from None
+    except RefusedError as error:
+        raise RefusedError(f"{file}: {error}") from None
 
 
 def _with_clock(what: str, work: Callable[[], T]) -> T:
@@ -122,4 +121,4 @@ def _draw(trees: Sequence[tuple[Instance, Tree, str]], path: Path) -> None:
         for axes in all_axes:
             axes.set_axis_off()
         for axes, drawn in zip(all_axes, trees, strict=False):
-            draw_tree(axes, *drawn)
+            _with_clock("drawing", partial(draw_tree, axes, *drawn))

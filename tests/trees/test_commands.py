@@ -61,7 +61,7 @@ def test_exact_says_when_it_has_no_proof(tmp_path):
     ]
     path = write_stp(tmp_path / "cube.gr", 128, cube, [node + 1 for node in range(128) if node.bit_count() % 2])
     result = run("tree", path, "--solver", "exact", "--time-limit", "50ms", status=1)
-    assert "over the optimum" in result.stdout and "no proof within 50ms" in result.stderr
+    assert "cost" in result.stdout and "optimal" not in result.stdout and "no proof within 50ms" in result.stderr
 
 
 def test_a_delay_bound_on_a_topology_costs_links():

@@ -20,7 +20,7 @@ def exact(problem: Problem, seconds: float) -> Answer:
     if (free := orient(problem, answer.edges)).delay <= problem.delay_limit:
         return answer
     graph = graph_of(problem)
-    if flows.fits(graph):
+    if flows.fits(graph, _left(deadline)):
         edges = flows.best_tree(graph, problem.source, _left(deadline), problem.delays, problem.delay_limit)
         if edges is not None:
             return Answer(edges, np.inf)
@@ -36,7 +36,7 @@ def _without_bound(problem: Problem, deadline: float) -> Answer:
         pass
     elif subsets.seconds_needed(rest) < _left(deadline):
         search.offer(subsets.best_tree(rest), is_optimal=True)
-    elif not flows.fits(rest):
+    elif not flows.fits(rest, _left(deadline)):
         search.run()
     elif (edges := flows.best_tree(rest, int(rest.is_terminal.argmax()), _left(deadline))) is not None:
         search.offer(edges, is_optimal=True)

@@ -11,12 +11,13 @@ from controller_apps.multicast.steiner.problem import Floats, Ints
 from controller_apps.multicast.steiner.structures import NONE
 
 _MAX_FLOWS = 200_000
+_FLOWS_PER_SECOND = 20_000  # With more, HiGHS is past the time limit before it first looks at the clock.
 _MAX_COST_RATIO = 1e9  # Beyond it, HiGHS's tolerances would hide the cheapest edges.
 
 
-def fits(graph: Graph) -> bool:
+def fits(graph: Graph, seconds: float) -> bool:
     paid = graph.costs[graph.costs > 0]
-    is_small = np.count_nonzero(graph.is_terminal) * len(graph.heads) <= _MAX_FLOWS
+    is_small = np.count_nonzero(graph.is_terminal) * len(graph.heads) <= min(_MAX_FLOWS, _FLOWS_PER_SECOND * seconds)
     return bool(is_small and paid.size and paid.max() <= _MAX_COST_RATIO * paid.min())
 
 
