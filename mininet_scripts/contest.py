@@ -1,12 +1,15 @@
 """Long TCP flows between permuted hosts, with mice among them: hashed, steered, or on routes that share no link."""
 
 import random
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice, pairwise, product
+from dataclasses import dataclass, field
+from itertools import count, islice, pairwise, product
 from typing import Any, NamedTuple
 
 import networkx as nx
+import numpy as np
 
 from mininet_scripts.system import run
 from mininet_scripts.testbed import Crossing, Testbed
@@ -18,15 +21,65 @@ _MOST_ROUTES = 64
 _ATTEMPTS = 500
 _MICE_A_SECOND = 80
 _PATIENCE_SECONDS = 1.2  # For a mouse whose SYN was lost.
+_SECONDS_BETWEEN = 0.7  # In which the counters show that the last flows have ended.
+_FIRST_PORT = 10_000
 _STATIC_COOKIE = 0x57A71C
 
 # A permutation: for each pair of hosts, a shortest route that shares no link with another's.
 Routes = dict[Pair, list[Crossing]]
 
 
-class Outcome(NamedTuple):
-    goodputs: list[float]
-    mice: list[float]  # Completion times, in seconds.
+class Contest(NamedTuple):
+    permutations: int
+    static_runs: int  # On how many of them. Free routes carry much the same for any.
+    seconds: float = 2  # Measured in each run.
+    warm_up: float = 0.5
+    seconds_to_steer: float = 1.5  # More warm-up for steered flows, which start on their hashed paths.
+    congestion_control: str = "cubic"
+    seed: int = 0
+
+
+@dataclass
+class Outcome:
+    goodputs: list[list[float]] = field(default_factory=list)  # Of each flow in each run.
+    mice: list[float] = field(default_factory=list)  # Completion times, in seconds.
+    most_moves: int = 0
+
+    @property
+    def goodput(self) -> float:
+        return float(np.concatenate(self.goodputs).mean())
+
+    def mice_percentile(self, percent: float) -> float:
+        return float(np.percentile(self.mice, percent))
+
+
+class Outcomes(NamedTuple):
+    steered: Outcome
+    hashed: Outcome
+    static: Outcome
+
+
+def compare(testbed: Testbed, contest: Contest) -> Outcomes | None:
+    """None if no two hosts have a link between them. It needs the agents, and leaves the default config."""
+    chance = random.Random(contest.seed)
+    drawn = [routes for _ in range(contest.permutations) if (routes := draw_permutation(testbed, chance))]
+    outcomes = Outcomes(Outcome(), Outcome(), Outcome())
+    ports = count(_FIRST_PORT, 10)  # Fixed, so that the hash makes the same choices in every run.
+    for turn, routes in enumerate(drawn):
+        time.sleep(_SECONDS_BETWEEN if turn else 0)
+        port = next(ports)
+        _race([*routes], port, turn, contest.warm_up + contest.seconds_to_steer, contest, outcomes.steered)
+        listed = testbed.api.get("/elephants", limit=4 * _MOST_FLOWS)
+        moves = (flow["moves"] for flow in listed if flow["dport"] == port)
+        outcomes.steered.most_moves = max([outcomes.steered.most_moves, *moves])
+    testbed.configure(elephants={"steer": False})
+    for turn, routes in enumerate(drawn):
+        _race([*routes], next(ports), turn, contest.warm_up, contest, outcomes.hashed)
+        if turn < contest.static_runs:
+            with _routed_statically(testbed, routes, port := next(ports)):
+                _race([*routes], port, turn, contest.warm_up, contest, outcomes.static)
+    testbed.configure()
+    return outcomes if drawn else None
 
 
 def draw_permutation(testbed: Testbed, chance: random.Random) -> Routes:
@@ -60,7 +113,7 @@ def draw_permutation(testbed: Testbed, chance: random.Random) -> Routes:
 
 
 @contextmanager
-def routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[None]:
+def _routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[None]:
     """With plain rules ahead of all of Flowhelm's, for TCP to this port."""
     exits = {host["name"]: host["port"] for host in testbed.api.get("/network")["hosts"]}
     lines: dict[str, str] = {}
@@ -77,21 +130,14 @@ def routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[N
         run("ovs-ofctl", "del-flows", bridge, f"cookie={_STATIC_COOKIE}/-1")
 
 
-def race(
-    pairs: Sequence[Pair],
-    port: int,
-    warm_up: float,
-    seconds: float,
-    seed: int = 0,
-    congestion_control: str | None = None,
-) -> Outcome:
-    """Mice run between the same hosts, both ways. Equal seeds give equal mice."""
-    both_ways = [*pairs, *(pair[::-1] for pair in pairs)]
-    mice = ShortFlows(draw_short_flows(both_ways, _MICE_A_SECOND, seconds, random.Random(seed), MICE_SHARE), port - 1)
-    with LongFlows(pairs, port, congestion_control) as flows:
+def _race(pairs: Sequence[Pair], port: int, turn: int, warm_up: float, contest: Contest, outcome: Outcome) -> None:
+    """Mice run between the same hosts, both ways, and are the same in each run of one turn."""
+    both_ways, chance = [*pairs, *(pair[::-1] for pair in pairs)], random.Random(turn)
+    mice = ShortFlows(draw_short_flows(both_ways, _MICE_A_SECOND, contest.seconds, chance, MICE_SHARE), port - 1)
+    with LongFlows(pairs, port, contest.congestion_control) as flows:
         flows.run(warm_up)
         completions = mice.start(_PATIENCE_SECONDS)
-        goodputs = flows.run(seconds)
+        outcome.goodputs.append(flows.run(contest.seconds))
         while not completions.done():
             flows.run(0.05)
-    return Outcome(goodputs, completions.result())
+    outcome.mice += completions.result()

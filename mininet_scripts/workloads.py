@@ -39,7 +39,7 @@ def draw_size(chance: random.Random, smallest_share: float = 1) -> int:
 class LongFlows:
     """A TCP connection for each pair, from `port` + 1 to `port`, that sends as fast as it can during `run`."""
 
-    def __init__(self, pairs: Sequence[Pair], port: int, congestion_control: str | None = None) -> None:
+    def __init__(self, pairs: Sequence[Pair], port: int, congestion_control: str) -> None:
         self._senders: list[socket.socket] = []
         self._receivers: list[socket.socket] = []
         with ExitStack() as opened:
@@ -50,8 +50,7 @@ class LongFlows:
                     listener.listen()
                     sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
                     sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                    if congestion_control:
-                        sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, congestion_control.encode())
+                    sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, congestion_control.encode())
                     for end in (listener, sender):
                         end.settimeout(5)
                     sender.connect((destination.IP(), port))

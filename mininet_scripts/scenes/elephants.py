@@ -3,14 +3,14 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.contest import Outcome, Routes, draw_permutation, race, routed_statically
+from mininet_scripts.contest import Contest, Outcomes, compare
 from mininet_scripts.pcap import capturing
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.system import wait_until
@@ -27,31 +27,18 @@ CAPACITY = 5_000_000
 
 NEW_FLOWS_A_SECOND = 5000
 _PERMUTATIONS = 2
-_WARM_UP, _SECONDS_STEERING, _SECONDS_MEASURED = 0.4, 1.6, 2.0
-_FIRST_PORT = 10_000
 
 
 def play(testbed: Testbed) -> Iterator[Check]:
     file = testbed.folder / "collected.csv"
-    testbed.configure(elephants={"collect": str(file), "steer": False})
+    testbed.configure(elephants={"collect": str(file)})
     with Agents(testbed.controller) as agents:
         captured = send_mixed_flows(testbed)
         yield from check_verdicts(testbed, agents, captured)
-        chance = random.Random(0)
-        drawn = [routes for _ in range(_PERMUTATIONS) if (routes := draw_permutation(testbed, chance))]
-        hashed = [
-            race([*routes], port_for(turn), _WARM_UP, _SECONDS_MEASURED, turn) for turn, routes in enumerate(drawn)
-        ]
+        if outcomes := compare(testbed, Contest(_PERMUTATIONS, static_runs=1)):
+            yield from check_steering(outcomes)
         yield from check_features(file, captured)
-        testbed.configure()
-        if drawn:
-            yield from _steering(testbed, drawn, hashed)
         yield from check_new_flows(testbed, agents, seconds=2)
-
-
-def port_for(turn: int) -> int:
-    """Fixed, so that the fabric's hash makes the same choices in every run."""
-    return _FIRST_PORT + 10 * turn
 
 
 def send_mixed_flows(testbed: Testbed, seconds: float = 2) -> Flows:
@@ -135,34 +122,18 @@ def check_new_flows(testbed: Testbed, agents: Agents, seconds: float, most_sende
     yield Check.none("copies that the agent was too slow for", during["copies_lost"], "packets")
 
 
-def mean_goodput(outcomes: Sequence[Outcome]) -> float:
-    return float(np.mean([goodput for outcome in outcomes for goodput in outcome.goodputs]))
-
-
-def mice_p99(outcomes: Sequence[Outcome]) -> float:
-    return float(np.percentile([seconds for outcome in outcomes for seconds in outcome.mice], 99))
+def check_steering(outcomes: Outcomes) -> Iterator[Check]:
+    steered, hashed, static = outcomes
+    of_static, of_hashed = steered.goodput / static.goodput, steered.goodput / hashed.goodput
+    title = f"goodput of {len(steered.goodputs[0])} steered flows"
+    yield Check(f"{title}, of that on collision-free routes", of_static >= 0.8, round(of_static, 4), "share", 0.96)
+    # Where the hash causes few collisions, there is little to win.
+    least = min(1.1, 0.8 * static.goodput / hashed.goodput)
+    yield Check(f"{title}, against the fabric's hashing", of_hashed >= least, round(of_hashed, 3), "times", 1.3)
+    ratio = steered.mice_percentile(99) / hashed.mice_percentile(99)
+    yield Check.at_most("p99 completion time of mice among them, against hashing", ratio, "times", 0.5, 1)
+    yield Check.at_most("the most that one of them was moved", steered.most_moves, "times", None, 3)
 
 
 def _totals(agents: Agents) -> Counter[str]:
     return sum(map(Counter, agents.statistics().values()), Counter())
-
-
-def _steering(testbed: Testbed, drawn: Sequence[Routes], hashed: Sequence[Outcome]) -> Iterator[Check]:
-    testbed.configure(elephants={"steer": False})
-    with routed_statically(testbed, drawn[0], port := port_for(len(drawn))):
-        static = race([*drawn[0]], port, _WARM_UP, _SECONDS_MEASURED)
-    testbed.configure()
-    steered, moves = [], 0
-    for turn, routes in enumerate(drawn):
-        steered.append(race([*routes], port_for(len(drawn) + 1 + turn), _SECONDS_STEERING, _SECONDS_MEASURED, turn))
-        moves = max(moves, *(flow["moves"] for flow in testbed.api.get("/elephants", limit=2 * len(routes))))
-
-    of_static, of_hashed = (mean_goodput(steered) / mean_goodput(other) for other in ([static], hashed))
-    title = f"goodput of {len(drawn[0])} steered flows"
-    yield Check(f"{title}, of that on collision-free routes", of_static >= 0.8, round(of_static, 4), "share", 0.96)
-    # Where the hash causes few collisions, there is little to win.
-    least = min(1.1, 0.8 * mean_goodput([static]) / mean_goodput(hashed))
-    yield Check(f"{title}, against the fabric's hashing", of_hashed >= least, round(of_hashed, 3), "times", 1.3)
-    ratio = mice_p99(steered) / mice_p99(hashed)
-    yield Check.at_most("p99 completion time of mice among them, against hashing", ratio, "times", 0.5, 1.5)
-    yield Check.at_most("the most that one of them was moved", moves, "times", None, 3)

@@ -1,0 +1,186 @@
+import itertools
+import json
+import shutil
+import signal
+import socket
+import struct
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from scapy.layers.inet import IP, TCP, UDP, fragment
+from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrHopByHop
+from scapy.layers.l2 import Dot1Q, Ether
+
+from controller_apps.elephants.policies import MODELS
+from mininet_scripts.agents import Agents
+from mininet_scripts.capture import Capture
+from mininet_scripts.emulation import ipv6_address, ovs_ofctl
+from mininet_scripts.system import run, wait_until
+from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic import Stream, drain, new_port, open_socket, unreached
+from mininet_scripts.workloads import open_raw_socket
+from switch_models.agent.messages import RECORDS, Subject, encode
+from switch_models.flows import collected
+from switch_models.flows.records import flow_keys
+from tests.ovs.plain import Plain
+from tests.programs.support import command
+from topologies.catalogue import load_topology
+
+pytestmark = pytest.mark.ovs
+
+APP = "controller_apps.elephants"
+MBIT = 1_000_000
+
+
+def start_testbed(folder):
+    """h1 and h2 are on one leaf, and h3 and h4 on the other."""
+    testbed = Testbed(load_topology("leafspine:2,2"), folder, 5 * MBIT, apps=[APP])
+    assert not unreached(itertools.permutations(testbed.net.hosts, 2))
+    return testbed
+
+
+def flows_by_port(network):
+    return {flow["dport"]: flow for flow in network.api.get("/elephants")}
+
+
+def entries(bridge):
+    return ovs_ofctl("dump-flows", bridge, "--no-stats", "cookie=0xf200000000000000/0xff00000000000000")
+
+
+def send_frames(host, frames):
+    with open_raw_socket(host, 0, socket.AF_PACKET) as sender:
+        for index, frame in enumerate(frames):
+            sender.sendto(bytes(frame), (host.defaultIntf().name, 0))
+            time.sleep(0.002 * (index % 20 == 19))
+
+
+def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_the_controller(tmp_path):
+    testbed = start_testbed(tmp_path)
+    h1, _, h3, _ = testbed.net.hosts
+    way = testbed.route(h1, h3, 5000, 5000)
+    ports = [port for port in range(5000, 5020) if testbed.route(h1, h3, port, port) == way][:2]
+
+    def paths():
+        steered = {port: flow for port, flow in flows_by_port(testbed).items() if flow["steered"]}
+        return [[*map(tuple, steered[port]["links"])] for port in ports if port in steered]
+
+    def are_apart():
+        return len({*map(tuple, paths())}) == 2
+
+    def lost_between(start, end):
+        """Packets that were sent between two times."""
+        numbers = [[a.number for a in stream.arrivals if start < a.sent < end] for stream in streams]
+        return [max(arrived) - min(arrived) + 1 - len(arrived) for arrived in numbers]
+
+    # With a table of one entry, the two keep evicting each other.
+    with Agents(testbed.controller, "--table-size", 1, "--policy", "lru") as agents, ExitStack() as running:
+        streams = [running.enter_context(Stream.at_rate(h1, h3, 3.5 * MBIT, port)) for port in ports]
+        assert wait_until(are_apart, 10)
+        time.sleep(0.3)
+        steered, calm = paths(), time.time()
+        with Capture() as capture:
+            time.sleep(0.2)
+        for port, path in zip(ports, steered, strict=True):
+            assert testbed.route(h1, h3, port, port) == path
+            seen = {packet.interface for packet in capture.to_port(port)}
+            assert seen == {h1.defaultIntf().link.intf2.name, *(testbed.interface(far) for _, far in path)}
+        assert agents.statistics()[testbed.switch_of(h1)]["evictions"] > 0
+
+        agents.kill()
+        testbed.restart_controller()
+        agents.start()
+        assert paths() == steered
+        failure = time.time()
+        with testbed.link_down(steered[0][1]):
+            testbed.wait_until_settled(links_down=1)
+            assert wait_until(lambda: paths() == [steered[1]] * 2, 5)
+        assert wait_until(are_apart, 10)
+    assert lost_between(calm, failure - 0.1) == [0, 0]
+    assert max(np.diff([arrival.received for arrival in streams[0].arrivals if arrival.sent > failure - 0.1])) < 0.3
+    assert wait_until(lambda: not paths(), 6) and not entries(testbed.switch_of(h1))
+    assert not testbed.api.get("/network")["problems"] and "Traceback" not in testbed.controller.log()
+
+
+def test_odd_and_hostile_frames(tmp_path):
+    testbed = start_testbed(tmp_path)
+    h1, h2, h3, _ = testbed.net.hosts
+    leaf, file = testbed.switch_of(h1), tmp_path / "flows.csv.gz"
+    testbed.configure(elephants={"collect": str(file)})
+    ether, ip = Ether(src=h1.MAC(), dst=h2.MAC()), IP(src=h1.IP(), dst=h2.IP())
+    ipv6 = IPv6(src=ipv6_address(h1), dst=ipv6_address(h2))
+    frames = {
+        1: [ether / Dot1Q(vlan=7) / ip / UDP(sport=9, dport=1) / bytes(1000)],
+        2: [ether / ipv6 / IPv6ExtHdrHopByHop() / IPv6ExtHdrDestOpt() / UDP(sport=9, dport=2) / bytes(1000)],
+        3: [ether / part for part in fragment(ip / UDP(sport=9, dport=3) / bytes(2000))],
+        4: [ether / IP(src=h1.IP(), dst=h2.IP(), len=60_000) / UDP(sport=9, dport=4)],
+    }
+    with Agents(testbed.controller, "--policy", "lru") as agents:
+        for count in (5, 7):
+            send_frames(h1, [frame for parts in frames.values() for frame in parts] * count)
+            time.sleep(0.4)
+        before = agents.statistics()[leaf]
+        assert before["classified"] == 3 and before["hits"] == 2 * 7
+
+        # A report from a host, a datagram for the agent's machine, and a SYN flood.
+        counts = np.array([([0, 1, 0, 2, 4 << 40 | 17 << 32 | 666], bytes(6), 10**9, 10**9)], RECORDS[Subject.COUNTS])
+        (forged,) = encode(Subject.COUNTS, counts, itertools.count())
+        port_mac = json.loads(run("ip", "-json", "link", "show", f"{leaf}-agent"))[0]["address"]
+        run("ip", "address", "add", "10.0.0.99/8", "dev", "lo")
+        with socket.socket(type=socket.SOCK_DGRAM) as local:
+            local.bind(("10.0.0.99", port := new_port()))
+            intruder = Ether(src=h1.MAC(), dst=port_mac) / IP(src="192.0.2.1", dst="10.0.0.99") / UDP(dport=port)
+            syn = bytes(ether / ip / TCP(dport=80))
+            flood = (syn[:34] + struct.pack("!H", number) + syn[36:] for number in range(1, 3001))
+            send_frames(h1, [forged, bytes(ether)[:12] + forged[12:], intruder, *flood])
+            after = agents.statistics()[leaf]
+            assert not drain(local) and 666 not in flows_by_port(testbed)
+        assert after["copies"] > 1500 and after["insertions"] == before["insertions"]
+
+        # An agent that stands still holds up nothing, and catches up.
+        agents.process.send_signal(signal.SIGSTOP)
+        with Stream(h1, h3, per_second=500) as stream:
+            time.sleep(0.5)
+        agents.process.send_signal(signal.SIGCONT)
+        assert not stream.lost and wait_until(lambda: stream.port in flows_by_port(testbed), 3)
+
+        assert wait_until(file.exists, 8)
+        time.sleep(0.1)
+    heads, sizes, _ = collected.read(file)
+    found = {
+        key.dport: (head["forward"]["size"][0], size)
+        for key, head, size in zip(flow_keys(heads), heads, sizes, strict=True)
+    }
+    assert found == {port: (len(frames[port][0]), 12 * len(frames[port][0])) for port in (1, 2, 3)}
+
+
+def test_on_plain_mininet_attach_brings_the_agent_and_a_new_model_needs_no_restart(tmp_path):
+    model = shutil.copy(MODELS / "default.onnx", tmp_path / "mine.onnx")
+    plain = Plain(tmp_path, [(1, 2)], apps=[APP, "--set", f"elephants.classifier={model}"])
+    h1, h2 = plain.hosts
+    assert not unreached([(h1, h2)])
+    assert "s1, s2: no agent port: run `flowhelm testbed attach`" in plain.flowhelm("elephants list")
+    plain.flowhelm("testbed attach")
+
+    def score():
+        with open_socket(h2, port=(port := new_port())), open_socket(h1) as sender:
+            for _ in range(5):
+                sender.sendto(bytes(1400), (h2.IP(), port))
+        return wait_until(lambda: port in flows_by_port(plain), 1) and flows_by_port(plain)[port]["score"]
+
+    with Agents(plain.controller, "--model", "all", "--policy", "lru") as agents:
+        assert (
+            "cannot serve s1: another agent has it" in command("flowhelm", "agent", "--policy", "lru", status=2).stderr
+        )
+        first = score()
+        assert f"{first:.2f}" in (listed := plain.flowhelm("elephants list")) and "s1 > s2" in listed
+        assert " agent " in next(line for line in plain.flowhelm("flows s1").splitlines() if "udp_dst" in line)
+
+        shutil.copy(MODELS / "trees.onnx", model)
+        assert wait_until(lambda: "took the new" in plain.controller.log(), 5)
+        assert score() not in (first, False)
+
+        # Attaching again replaces the ports under the running agent.
+        plain.flowhelm("testbed attach")
+        assert wait_until(score, 10) and "lost s1" in agents.log_file.read_text()
