@@ -48,11 +48,12 @@ def summary(outcome: Outcome) -> list[object]:
 def main(
     topology: str = "fattree:4",
     permutations: Annotated[int, typer.Option(min=1)] = 6,
-    seconds: Annotated[float, typer.Option(min=1, help="Measured in each run, after a warm-up.")] = 3,
+    seconds: Annotated[float, typer.Option(min=1, help="Measured in each run, after the warm-up.")] = 3,
+    warm_up: Annotated[float, typer.Option(min=0, help="In seconds.")] = 2,
     congestion_control: str = "cubic",
 ) -> None:
     require_root_and_tools()
-    contest = Contest(permutations, permutations, seconds, 1, 2, congestion_control, seed=1)
+    contest = Contest(permutations, permutations, seconds, warm_up, congestion_control, seed=1)
     with tempfile.TemporaryDirectory() as folder:
         raise typer.Exit(run_sandboxed(partial(measure, load_topology(topology), contest, Path(folder))))
 

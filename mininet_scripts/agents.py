@@ -32,13 +32,16 @@ class Agents:
 
     def start(self) -> None:
         """Returns when the controller has heard from every switch's agent."""
+        self.launch()
+        self.statistics()
+
+    def launch(self) -> None:
         run("ovs-vsctl", "set", "Open_vSwitch", ".", *_TUNING)
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
         keep_priority(self.process.pid)
-        self.statistics()
 
     def kill(self) -> None:
         self.process.kill()

@@ -15,6 +15,7 @@ from mininet_scripts.system import run
 from mininet_scripts.testbed import Crossing, Testbed
 from mininet_scripts.traffic import unreached
 from mininet_scripts.workloads import MICE_SHARE, LongFlows, Pair, ShortFlows, draw_short_flows
+from switch_models.pipeline import Lane
 
 _MOST_FLOWS = 16  # At 5 Mbit/s, what a software switch carries on half a core.
 _MOST_ROUTES = 64
@@ -24,6 +25,7 @@ _PATIENCE_SECONDS = 1.2  # For a mouse whose SYN was lost.
 _SECONDS_BETWEEN = 0.7  # In which the counters show that the last flows have ended.
 _FIRST_PORT = 10_000
 _STATIC_COOKIE = 0x57A71C
+_PUSH_BULK_TAG = f"mod_vlan_vid:1,mod_vlan_pcp:{Lane.ELEPHANT:d},"
 
 # A permutation: for each pair of hosts, a shortest route that shares no link with another's.
 Routes = dict[Pair, list[Crossing]]
@@ -33,8 +35,7 @@ class Contest(NamedTuple):
     permutations: int
     static_runs: int  # On how many of them. Free routes carry much the same for any.
     seconds: float = 2  # Measured in each run.
-    warm_up: float = 0.5
-    seconds_to_steer: float = 1.5  # More warm-up for steered flows, which start on their hashed paths.
+    warm_up: float = 1.5
     congestion_control: str = "cubic"
     seed: int = 0
 
@@ -68,16 +69,16 @@ def compare(testbed: Testbed, contest: Contest) -> Outcomes | None:
     for turn, routes in enumerate(drawn):
         time.sleep(_SECONDS_BETWEEN if turn else 0)
         port = next(ports)
-        _race([*routes], port, turn, contest.warm_up + contest.seconds_to_steer, contest, outcomes.steered)
+        _race([*routes], port, turn, contest, outcomes.steered)
         listed = testbed.api.get("/elephants", limit=4 * _MOST_FLOWS)
         moves = (flow["moves"] for flow in listed if flow["dport"] == port)
         outcomes.steered.most_moves = max([outcomes.steered.most_moves, *moves])
     testbed.configure(elephants={"steer": False})
     for turn, routes in enumerate(drawn):
-        _race([*routes], next(ports), turn, contest.warm_up, contest, outcomes.hashed)
+        _race([*routes], next(ports), turn, contest, outcomes.hashed)
         if turn < contest.static_runs:
             with _routed_statically(testbed, routes, port := next(ports)):
-                _race([*routes], port, turn, contest.warm_up, contest, outcomes.static)
+                _race([*routes], port, turn, contest, outcomes.static)
     testbed.configure()
     return outcomes if drawn else None
 
@@ -114,15 +115,16 @@ def draw_permutation(testbed: Testbed, chance: random.Random) -> Routes:
 
 @contextmanager
 def _routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[None]:
-    """With plain rules ahead of all of Flowhelm's, for TCP to this port."""
+    """With plain rules ahead of all of Flowhelm's, for TCP to this port. It gets the steered flows' queue too."""
     exits = {host["name"]: host["port"] for host in testbed.api.get("/network")["hosts"]}
     lines: dict[str, str] = {}
     for (_, destination), route in routes.items():
-        for sender in (*(sender for sender, _ in route), exits[destination.name]):
+        tagging = [_PUSH_BULK_TAG, *[""] * (len(route) - 1), "strip_vlan,"]
+        for sender, tag in zip([*(sender for sender, _ in route), exits[destination.name]], tagging, strict=True):
             switch, _, number = sender.rpartition(":")
             match = f"priority=1000,tcp,nw_dst={destination.IP()},tp_dst={port}"
             bridge = testbed.bridges[switch]
-            lines[bridge] = lines.get(bridge, "") + f"cookie={_STATIC_COOKIE},{match},actions=output:{number}\n"
+            lines[bridge] = lines.get(bridge, "") + f"cookie={_STATIC_COOKIE},{match},actions={tag}output:{number}\n"
     for bridge, text in lines.items():
         run("ovs-ofctl", "add-flows", bridge, "-", stdin=text)
     yield
@@ -130,12 +132,12 @@ def _routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[
         run("ovs-ofctl", "del-flows", bridge, f"cookie={_STATIC_COOKIE}/-1")
 
 
-def _race(pairs: Sequence[Pair], port: int, turn: int, warm_up: float, contest: Contest, outcome: Outcome) -> None:
+def _race(pairs: Sequence[Pair], port: int, turn: int, contest: Contest, outcome: Outcome) -> None:
     """Mice run between the same hosts, both ways, and are the same in each run of one turn."""
     both_ways, chance = [*pairs, *(pair[::-1] for pair in pairs)], random.Random(turn)
     mice = ShortFlows(draw_short_flows(both_ways, _MICE_A_SECOND, contest.seconds, chance, MICE_SHARE), port - 1)
     with LongFlows(pairs, port, contest.congestion_control) as flows:
-        flows.run(warm_up)
+        flows.run(contest.warm_up)
         completions = mice.start(_PATIENCE_SECONDS)
         outcome.goodputs.append(flows.run(contest.seconds))
         while not completions.done():

@@ -17,13 +17,12 @@ from switch_models.agent.models import LiveClassifier
 from switch_models.agent.port import AgentPort
 from switch_models.agent.table import FlowTable
 from switch_models.cache.policies import Maker
+from switch_models.cache.polling import POLL_SECONDS
 from switch_models.flows.history import History
 from switch_models.flows.records import CUT, HEAD, SECOND, Records, head_bytes
 from switch_models.flows.tracker import FlowTracker, Integers
 
 log = logging.getLogger("agent")
-
-POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -103,6 +102,7 @@ class Agent:
     def statistics(self) -> dict[str, int]:
         found = self._statistics + Counter(
             entries=len(self._table),
+            eviction_fallbacks=self._table.fallbacks,
             copies_lost=self.port.count_lost(),
             refusals=self.management.refusals,
             forgotten=self._tracker.dropped,

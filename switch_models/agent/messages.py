@@ -41,6 +41,7 @@ STATISTICS = {
     "deferred": "Copies whose flow got no entry yet, because of the limit on insertions a second.",
     "evictions": "Entries that gave way to another.",
     "eviction_ns": "The time that the cache policy took for those.",
+    "eviction_fallbacks": "Those that LRU chose, because the policy gave way or failed.",
     "refusals": "Messages that the switch answered with an error.",
     "forgotten": "Flows that it lost track of, for want of room.",
 }

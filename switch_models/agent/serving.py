@@ -16,11 +16,12 @@ import numpy as np
 from flowhelm.core.errors import SetupError
 from flowhelm.learning.decisions import Decisions
 from switch_models.agent.accounts import REVIEW_SECONDS
-from switch_models.agent.agent import POLL_SECONDS, Agent, Options
+from switch_models.agent.agent import Agent, Options
 from switch_models.agent.bridges import agent_port_name, bridges_with_agent_ports, management_socket
 from switch_models.agent.management import Management
 from switch_models.agent.messages import STATUS_SECONDS
 from switch_models.agent.port import AgentPort
+from switch_models.cache.polling import POLL_SECONDS
 from switch_models.cache.slots import Shape
 from switch_models.cache.table import Table
 from switch_models.flows.history import History

@@ -49,6 +49,10 @@ class FlowTable:
     def __len__(self) -> int:
         return len(self._cache)
 
+    @property
+    def fallbacks(self) -> int:
+        return self._cache.fallbacks
+
     def missed(self, flows: Integers, packets: Records, may_enter: NDArray[np.bool_], now: int) -> Integers:
         """Takes a batch of copies, and returns the slot that each one's flow was in or got, or else -1."""
         earned = self._per_second * abs(now - self._allowed_at) / SECOND

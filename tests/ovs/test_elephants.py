@@ -84,7 +84,7 @@ def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_th
             time.sleep(0.2)
         for port, path in zip(ports, steered, strict=True):
             assert testbed.route(h1, h3, port, port) == path
-            seen = {packet.interface for packet in capture.to_port(port)}
+            seen = {packet.interface for packet in capture.to_port(port)} - {f"{testbed.switch_of(h1)}-agent"}
             assert seen == {h1.defaultIntf().link.intf2.name, *(testbed.interface(far) for _, far in path)}
         assert agents.statistics()[testbed.switch_of(h1)]["evictions"] > 0
 
