@@ -82,6 +82,12 @@ def load(name: str) -> Solver:
         return cast(Solver, solver()) if isinstance(solver, type) else solver
 
 
+def warm_up() -> None:
+    """Compiles every solver's kernels. Those of `exact` and `fast` are among the default's."""
+    load("default")
+    load("pearl")
+
+
 def unreachable(problem: Problem) -> list[int]:
     """The terminals beyond a partition or the delay bound. `problem.without` them has a tree."""
     from controller_apps.multicast.steiner.delays import out_of_reach
