@@ -30,12 +30,18 @@ def interval(number, **changes):
         (steady(rtt=0.0002, burst=45), 10, 0.07),
         (steady(1, rtt=0.1), 40, 0.08),
         (steady(1000, rtt=0.01, queue=1000), 2, 0.01),
-        (steady(queue=4), 10, 0.003),
     ],
 )
 def test_it_fills_the_link_and_not_the_queue(link, seconds, most_delay):
     outcome = simulate(Case(link, seconds, [Sender("default")]))
     assert outcome.utilisation > 0.9 and outcome.p95_queue < most_delay and outcome.loss < link.loss + 0.05
+
+
+def test_a_tiny_buffer_costs_some_loss_and_a_hint_spares_it():
+    """Alone it cannot tell a few percent of overflow from random loss, which it must ignore."""
+    alone, hinted = (simulate(Case(steady(queue=4), 10, [Sender("default")], has_controller=c)) for c in (False, True))
+    assert alone.utilisation > 0.9 and alone.loss < 0.07
+    assert hinted.utilisation > 0.95 and hinted.loss == 0
 
 
 def test_a_hint_empties_the_queue():
