@@ -96,8 +96,8 @@ def simulate(
 
 @cache.command()
 def train(
-    traces: Annotated[list[Path], typer.Argument(help=_TRACE)],
     out: Out,
+    traces: Annotated[list[Path] | None, typer.Argument(help=_TRACE)] = None,
     sizes: Sizes = None,
     policy: Annotated[Learned, typer.Option(case_sensitive=False, help="`agent` is the paper's.")] = Learned.DEFAULT,
     views: Annotated[
@@ -108,7 +108,7 @@ def train(
     holdout: Holdout = "25%",
     steps: Annotated[int, typer.Option(min=1, help="Steps of gradient descent.")] = 6000,
     from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Do not start from the shipped model.")] = False,
-    made_up: Annotated[int, typer.Option(min=0, max=2000, help="Also train on so many made-up traces of keys.")] = 0,
+    made_up: Annotated[int, typer.Option(min=0, max=2000, help="Train on so many made-up traces of keys.")] = 0,
     credit: Annotated[str | None, typer.Option(help="Whose data it is, for the model's card.")] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -117,7 +117,9 @@ def train(
     from flowhelm.learning.training import prepare_to_train
 
     prepare_to_train(out)
-    share, views = _share("--holdout", holdout), views or [View.PACKETS]
+    share, views, traces = _share("--holdout", holdout), views or [View.PACKETS], traces or []
+    if not (traces or made_up):
+        raise InputError("give a trace to train on, or a number of --made-up ones")
     if policy == Learned.AGENT and (View.AGENT in views or made_up):
         raise InputError("the paper's agent trains on every request of real traces: leave out --view and --made-up")
     from switch_models.cache.evaluate import compare, print_scores
@@ -134,12 +136,12 @@ def train(
     words = [f"--{name}={value}" for name, values in options.items() for value in values or () if value is not None]
     files = [path.name for path in traces]
     command = shlex.join(["flowhelm", "cache", "train", *files, *words, *["--from-scratch"] * from_scratch])
-    provenance = Provenance(command, credit or ", ".join(files))
+    provenance = Provenance(command, credit or ", ".join(files + ["made-up traces"] * bool(made_up)))
     if policy == Learned.AGENT:
         fit_agent(course, out, provenance)
     else:
         fit_default(course, made_up, from_scratch, out, provenance)
-    if share:
+    if share and traces:
         print_scores(compare(course.exams(), ["lru", policy, str(out), "belady"]), as_json)
     note(f"wrote {out}")
 

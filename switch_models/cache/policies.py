@@ -48,3 +48,19 @@ POLICIES = Catalogue[Maker](
     },
     _from_model,
 )
+
+
+def warm_up() -> None:
+    """Compiles what the agent and a plain `flowhelm cache simulate` run."""
+    import numpy as np
+
+    from switch_models.cache.cells import Layout, read_cells
+    from switch_models.cache.commands import USUAL_POLICIES
+    from switch_models.cache.requests import make_requests
+    from switch_models.cache.simulate import plan, simulate
+    from switch_models.cache.traces import Kind, Trace
+
+    read_cells(b"", Layout(",", 0, {"key": 0}))
+    (run,) = plan(Trace("", Kind.PACKETS, make_requests(np.zeros(1, int)), has_times=True), [1], is_polled=True)
+    for policy in USUAL_POLICIES:
+        simulate(run, policy)

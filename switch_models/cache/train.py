@@ -71,11 +71,11 @@ class Course(NamedTuple):
 
 
 def fit_default(course: Course, made_up: int, from_scratch: bool, out: Path, provenance: Provenance) -> None:
-    kinds = {trace.kind == Kind.PACKETS for trace in course.traces}
-    if len(kinds | ({False} if made_up else set())) > 1:
+    kinds = {trace.kind == Kind.PACKETS for trace in course.traces} | ({False} if made_up else set())
+    if len(kinds) > 1:
         raise InputError("packets have features of their own: train on them apart from other and made-up traces")
     of_packets, rng = kinds.pop(), stream(course.seed, "train", "cache")
-    groups = [course.lessons(), list(_made_up_runs(made_up, rng))]
+    groups = [course.lessons() if course.traces else [], list(_made_up_runs(made_up, rng))]
     start = None if from_scratch else shipped_model(of_packets).weights
     seed_torch(course.seed)
     with progress("Training", course.steps) as bar:

@@ -1,0 +1,42 @@
+"""Replays a trace's packets between two Mininet hosts, at their times, with a UDP source port for each flow."""
+
+import socket
+import struct
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mininet_scripts.traffic import drain, new_port, open_socket
+from mininet_scripts.workloads import open_raw_socket
+from switch_models.cache.requests import Records
+from switch_models.flows.records import UDP
+
+_FIRST_PORT, _PORTS = 1024, 2**16 - 1024
+_HEADERS, _LONGEST_FRAME = 42, 1514  # Ethernet's, IP's and UDP's.
+_UDP_HEADER, _NUMBER = struct.Struct("!HHH2x"), struct.Struct("!I")
+_SECONDS_TO_ARRIVE = 0.3
+
+
+class Replayed(NamedTuple):
+    sent: Records  # The trace as it really went out.
+    wrong: int  # Packets that arrived never, twice, or as another flow's.
+
+
+def replay(packets: Records, source: Any, destination: Any) -> Replayed:
+    sent, port, address = packets.copy(), new_port(), (destination.IP(), 0)
+    sent["key"] = _FIRST_PORT + np.unique(packets["key"], return_inverse=True)[1] % _PORTS
+    sent["length"] = sent["length"].clip(_HEADERS + _NUMBER.size, _LONGEST_FRAME)
+    sent["protocol"], sent["flags"] = UDP, 0
+    with open_raw_socket(source, socket.IPPROTO_UDP) as sender, open_socket(destination, port=port) as receiver:
+        start, times = time.monotonic() - packets["time"][0], []
+        for number, (due, flow, length) in enumerate(sent[["time", "key", "length"]].tolist()):
+            if (early := start + due - time.monotonic()) > 0:
+                time.sleep(early)
+            payload = _NUMBER.pack(number).ljust(length - _HEADERS)
+            times.append(time.monotonic())
+            sender.sendto(_UDP_HEADER.pack(flow, port, _UDP_HEADER.size + len(payload)) + payload, address)
+        time.sleep(_SECONDS_TO_ARRIVE)
+        arrived = [(*_NUMBER.unpack_from(payload), flow) for payload, (_, flow) in drain(receiver)]
+    sent["time"] = times
+    return Replayed(sent, len({*arrived} ^ {*enumerate(sent["key"].tolist())}) + len(arrived) - len({*arrived}))
