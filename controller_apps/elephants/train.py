@@ -4,6 +4,7 @@ import pkgutil
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from controller_apps.elephants import policies
 from controller_apps.elephants.datasets import DataSet, Mask, lots
@@ -26,7 +27,9 @@ def train(data: DataSet, learned: Mask, recipe: Recipe, out: Path, command: str 
                 f"too few flows to learn from: {count} connections have one {kind} {recipe.elephant_bytes:,} bytes, "
                 f"and {MIN_CONNECTIONS} are needed"
             )
-    stages: Stages = pkgutil.resolve_name(METHODS[recipe.method])(heads, is_elephant, recipe)
+    fit = pkgutil.resolve_name(METHODS[recipe.method])
+    with threadpool_limits(1):  # OpenMP's threads spin against those of a sweep's other processes.
+        stages: Stages = fit(heads, is_elephant, recipe)
     details = Details(
         elephant_bytes=recipe.elephant_bytes,
         packets=recipe.packets,

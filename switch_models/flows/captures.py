@@ -13,7 +13,7 @@ from flowhelm.core.errors import InputError
 from flowhelm.core.files import CutOffError, read_chunks
 from flowhelm.core.output import note
 from flowhelm.core.progress import progress
-from switch_models.flows.packets import FRAME, LINK_TYPES, Bytes, big_endian, parse
+from switch_models.flows.packets import ETHERNET, FRAME, LINK_TYPES, Bytes, big_endian, parse
 from switch_models.flows.records import SECOND, Records
 
 MAX_CAPTURE_BYTES = 2**40
@@ -61,6 +61,14 @@ def read_packets(path: Path, warn: Callable[[str], None] = note) -> Iterator[Rec
         warn(f"{path}: skipped {count:,} frames of {_link_name(link)}")
     if cut_off or reader.rest:
         warn(f"{path}: the capture is cut off after {total:,} frames, which were read")
+
+
+def warm_up() -> None:
+    """Compiles the kernels of both forms, by reading the start of an empty file of each."""
+    pcap = struct.pack("<I16xI", next(iter(_PCAP_TICKS)), ETHERNET)
+    pcapng = struct.pack("<III12xI", _SECTION, 28, 0x1A2B3C4D, 28)
+    for content in (pcap, pcapng):
+        list(_Reader(Path()).split(content))
 
 
 def _link_name(link: int) -> str:

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from flowhelm.core.output import note
-from switch_models.flows.captures import read_packets
+from switch_models.flows import captures
 from switch_models.flows.history import History
+from switch_models.flows.packets import parse_frames
 from switch_models.flows.records import HEAD, HEAD_PACKETS, IDLE, SAMPLE, SECOND, Flows, Records, head_bytes
 from switch_models.flows.tracker import FlowTracker
 
@@ -19,7 +20,7 @@ SIZE_KNOWN_AFTER = IDLE + 2 * SECOND
 def read_flows(path: Path, packets: int = HEAD_PACKETS, warn: Callable[[str], None] = note) -> Flows:
     """The flows that reach so many packets, in the order in which they do."""
     tracker = FlowTracker(MAX_OPEN_FLOWS, packets)
-    flows = extract(read_packets(path, warn), tracker)
+    flows = extract(captures.read_packets(path, warn), tracker)
     if tracker.dropped:
         warn(f"{path}: over {MAX_OPEN_FLOWS:,} flows were open at once, so {tracker.dropped:,} were ended early")
     return flows
@@ -49,3 +50,9 @@ def extract(batches: Iterable[Records], tracker: FlowTracker) -> Flows:
     order = np.concatenate([*judged, ends[:count] + SIZE_KNOWN_AFTER]).argsort(kind="stable")
     History().replay(flows.heads, flows.sizes, np.where(order < count, order, ~(order - count)))
     return flows
+
+
+def warm_up() -> None:
+    """Compiles every kernel that captures and live packets need."""
+    captures.warm_up()
+    History(1).recall(FlowTracker(1).feed(parse_frames([], 0)).heads)

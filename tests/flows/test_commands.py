@@ -1,5 +1,8 @@
 import json
 
+from typer.testing import CliRunner
+
+from controller_apps.elephants.commands import elephants
 from switch_models.flows import collected
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.preclassifier import PRECLASSIFIERS
@@ -8,7 +11,9 @@ from tests.programs.support import EXAMPLES, command
 
 
 def lines(*arguments):
-    return [json.loads(line) for line in command("flowhelm", "elephants", *arguments, "--json").stdout.splitlines()]
+    result = CliRunner().invoke(elephants, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def test_a_model_trained_on_collected_flows_predicts_a_capture(tmp_path):
