@@ -14,7 +14,7 @@ from mininet_scripts import registry
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, OVS_ENVIRONMENT
 from mininet_scripts.system import require_root_and_tools
 
-SCENES = ("fabric", "slicing", "multicast", "rate")
+SCENES = ("fabric", "slicing", "multicast", "elephants", "rate", "together")
 _TOPOLOGY_HELP = "fattree:4, leafspine:2,4, ba:16, waxman:20, topozoo/Abilene, or a YAML, GraphML or GML file."
 
 TopologyName = Annotated[str, typer.Option("--topology", help=_TOPOLOGY_HELP)]
@@ -29,7 +29,7 @@ doctor = typer.Typer(add_completion=False)
 @testbed.command()
 def run(
     scenes: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(SCENES)}. Default: all.")] = None,
-    topology: TopologyName = "fattree:4",
+    topology: Annotated[str | None, typer.Option(help=f"{_TOPOLOGY_HELP} Default: each scene's own.")] = None,
     report: Annotated[Path | None, typer.Option(help="Write the checks, plots and flow tables as HTML.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,7 +39,7 @@ def run(
 
     if unknown := [scene for scene in scenes or () if scene not in SCENES]:
         raise InputError(f"there is no scene {unknown[0]!r}: choose from {', '.join(SCENES)}")
-    raise typer.Exit(run_scenes(scenes or SCENES, load_topology(topology), as_json, report))
+    raise typer.Exit(run_scenes(scenes or SCENES, load_topology(topology) if topology else None, as_json, report))
 
 
 @testbed.command()
@@ -48,7 +48,7 @@ def up(
     capacity: Capacity = "50Mbit",
     app: Annotated[list[str] | None, typer.Option(help="An app of your own for the controller. Repeatable.")] = None,
 ) -> None:
-    """Start a network and its controller, and stay up, with Mininet's prompt."""
+    """Start a network, a controller with every app and the switch agent, and stay up, with Mininet's prompt."""
     from mininet_scripts.running import stay_up
     from topologies.catalogue import load_topology
 

@@ -10,6 +10,7 @@ from flowhelm.core.errors import SetupError
 from mininet_scripts.system import keep_priority, wait_until
 
 APPS = ("controller_apps.fabric", "controller_apps.slicing", "controller_apps.api")
+ALL_APPS = (*APPS, "controller_apps.multicast", "controller_apps.elephants", "controller_apps.rate_control")
 _PATIENCE_SECONDS = 60
 
 

@@ -16,22 +16,25 @@ from flowhelm.core.files import writing
 from flowhelm.core.output import note, print_json
 from flowhelm.core.units import format_rate
 from mininet_scripts import registry
+from mininet_scripts.agents import Agents
+from mininet_scripts.controller import ALL_APPS
 from mininet_scripts.prompt import Prompt
 from mininet_scripts.recording import Recorder, Recording
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.system import require_root_and_tools
 from mininet_scripts.testbed import Testbed
+from topologies.catalogue import load_topology
 from topologies.model import Topology
 
 # A scene has to fill links, which software switches on a small machine can do at this rate. A scene may
-# state its own `CAPACITY`, and in `APPS` what the controller runs for it besides slicing.
+# state its own `CAPACITY` and `TOPOLOGY`, and in `APPS` what the controller runs for it besides slicing.
 SCENE_CAPACITY = 20_000_000
 _RECORDING_FILE = "recording.json"
 
 
-def run_scenes(scenes: Sequence[str], topology: Topology, as_json: bool, report: Path | None) -> int:
-    if len(topology.attached_hosts) < 2 or not nx.is_connected(topology.graph):
+def run_scenes(scenes: Sequence[str], topology: Topology | None, as_json: bool, report: Path | None) -> int:
+    if topology and (len(topology.attached_hosts) < 2 or not nx.is_connected(topology.graph)):
         raise InputError("scenes need a connected topology with at least two hosts")
     require_root_and_tools()
     statuses, recordings = [], []
@@ -60,7 +63,8 @@ def stay_up(topology: Topology, capacity: int, apps: Sequence[str]) -> int:
     is_interactive = sys.stdin.isatty()
 
     def serve() -> int:
-        testbed = _start(topology, folder, capacity, None, apps)
+        testbed = _start(topology, folder, capacity, None, [*ALL_APPS, *apps])
+        Agents(testbed.controller).launch()
         note(f"Testbed {folder.name} is up, and its controller logs to {testbed.controller.log_file}")
         note("In another terminal, try `flowhelm dashboard` or `flowhelm testbed exec h1 -- ping 10.0.0.2`.")
         setLogLevel("output")
@@ -85,8 +89,9 @@ def _start(topology: Topology, folder: Path, capacity: int, ceiling: int | None,
     return testbed
 
 
-def _play(scene: str, topology: Topology, folder: Path, as_json: bool, with_tables: bool) -> int:
+def _play(scene: str, topology: Topology | None, folder: Path, as_json: bool, with_tables: bool) -> int:
     script = importlib.import_module(f"mininet_scripts.scenes.{scene}")
+    topology = topology or load_topology(getattr(script, "TOPOLOGY", "fattree:4"))
     capacity = getattr(script, "CAPACITY", SCENE_CAPACITY)
     testbed = _start(topology, folder, capacity, capacity, getattr(script, "APPS", ()))
     note(f"Scene {scene}, on the {testbed.datapath} datapath:")

@@ -76,7 +76,8 @@ def test_an_operator_sees_and_changes_the_network(tmp_path):
         assert page.locator("img").count() == 0
 
         page.get_by_role("tab", name="Decisions").click()
-        expect(page.locator("#decisions p").first).to_be_visible()
+        page.locator("#decisions tr", has_text="admitted").locator("summary").click()
+        expect(page.locator("#decisions details[open]")).to_contain_text("default")
         assert all(url.startswith(address) and token not in url for url in asked)
 
         # Another site's page, in the same tab: it can send a request, but not with the token.

@@ -5,6 +5,7 @@ import { showPath } from "./graph.js";
 import { faint, fill, find, make, onSubmit, rate, table } from "./page.js";
 
 const form = find("#add-slice");
+const few = (names) => names.slice(0, 5).join(", ") + (names.length > 5 ? ` and ${names.length - 5} more` : "");
 const LISTS = {
   slices: {
     title: "Slices",
@@ -15,6 +16,33 @@ const LISTS = {
       Bandwidth: (slice) => rate(slice.bandwidth),
       State: (slice) => (slice.reason ? make("span", { className: "bad" }, slice.reason) : slice.service),
       "": (slice) => make("button", { onclick: (event) => remove(event, slice.name) }, "Remove"),
+    },
+  },
+  groups: {
+    title: "Multicast groups",
+    columns: {
+      Group: (group) => group.name,
+      Sources: (group) => few(group.streams.map((stream) => stream.source)),
+      Members: (group) => few(group.members.map((member) => member.host)),
+      Links: (group) => group.links.length,
+    },
+  },
+  elephants: {
+    title: "Elephants",
+    columns: {
+      Flow: (flow) => flow.name,
+      Stage: (flow) => flow.stage,
+      Score: (flow) => flow.score?.toFixed(2),
+      Rate: (flow) => rate(flow.rate),
+      Path: (flow) => (flow.steered ? "steered" : "hashed"),
+    },
+  },
+  paced: {
+    title: "Paced flows",
+    columns: {
+      Flow: (flow) => flow.name,
+      Rate: (flow) => rate(flow.rate),
+      Share: (flow) => flow.share && rate(flow.share),
     },
   },
 };

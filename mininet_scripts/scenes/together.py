@@ -1,0 +1,146 @@
+"""Every app at once, on a real backbone: each keeps its promise through a link failure and a controller restart."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import permutations
+from typing import Any
+
+import networkx as nx
+
+from mininet_scripts.agents import Agents
+from mininet_scripts.bottleneck import PacedTransfer
+from mininet_scripts.controller import ALL_APPS
+from mininet_scripts.group_traffic import Tap
+from mininet_scripts.scenes.check import Check
+from mininet_scripts.scenes.multicast import Cast, broadcast, watching
+from mininet_scripts.system import wait_until
+from mininet_scripts.testbed import Crossing, Testbed
+from mininet_scripts.traffic import FULL_PAYLOAD, Stream, Transfer, new_port, unreached
+
+APPS = ALL_APPS
+TOPOLOGY = "topozoo/Abilene"
+CAPACITY = 10_000_000
+
+_GROUP = "239.2.2.2"
+_SLICE_SHARE = 0.2
+_SETTLING_SECONDS, _MEASURED_SECONDS = 2, 3
+_FULL_FRAME = 1518
+
+
+def play(testbed: Testbed) -> Iterator[Check]:
+    with ExitStack() as running:
+        running.enter_context(Agents(testbed.controller))
+        mix = Mix(testbed, running)
+        yield from mix.promises("at first")
+        if link := mix.busiest_spare_link():
+            with mix.losses() as losses:
+                running.enter_context(testbed.link_down(link))
+                testbed.wait_until_settled(links_down=1)
+            yield Check.at_most("a link fails: lost in the slice", losses["slice"], "ms", 20, 1000)
+            yield Check.at_most("a link fails: lost by the worst-hit member", losses["multicast"], "ms", 50, 1000)
+            yield from mix.promises("without that link")
+        with mix.losses() as losses:
+            testbed.controller.kill()
+            testbed.controller.start()
+            testbed.wait_until_settled(links_down=int(link is not None))
+        yield Check.none("the controller is killed and restarted: lost in the slice", losses["slice"], "ms")
+        yield Check.at_most("the same: lost by the worst-hit member", losses["multicast"], "ms", 0, 100)
+        yield from mix.promises("after the restart")
+    if mix.outsiders:
+        leaked = sum(len(tap.packets) for tap in mix.outsiders)
+        yield Check.none("multicast packets that reached a host outside the group", leaked, "packets")
+    fallbacks = sum(policy["fallbacks"] for app in testbed.api.get("/decisions") for policy in app["policies"])
+    yield Check.none("times that a model fell back", fallbacks, "times")
+
+
+class Mix:
+    """Two slices, a multicast stream and two elephants cross the network. Two paced transfers share a slice's link."""
+
+    def __init__(self, testbed: Testbed, running: ExitStack) -> None:
+        self._testbed, self._api = testbed, testbed.api
+        cast = Cast.of(testbed)
+        ends = cast.source, cast.members[0]
+        unreached(permutations(testbed.net.hosts, 2))
+        self._capacity = min((link["capacity"] for link in self._api.get("/network")["links"]), default=CAPACITY)
+        self._greedy_slice, self._steady_slice = (self._add_slice(ends) for _ in range(2))
+        rate = self._greedy_slice["bandwidth"]
+        self._greedy = running.enter_context(Stream.at_rate(*ends, 2 * rate, self._greedy_slice["port"]))
+        self._steady = running.enter_context(Stream(*ends, min(1000, rate / 2000), port=self._steady_slice["port"]))
+
+        self.outsiders = [running.enter_context(Tap(host, _GROUP)) for host in cast.others[-2:]]
+        self._feed, self._members = running.enter_context(broadcast(testbed, cast, _GROUP))
+
+        # The elephants go the other way, so that the paced transfers have their link's spare capacity to themselves.
+        self._elephants = [running.enter_context(Transfer(*ends[::-1], None, "cubic")) for _ in range(2)]
+        self._paced_ends = ends[0], self._next_host(*ends)
+        self._paced = [running.enter_context(PacedTransfer(*self._paced_ends)) for _ in range(2)]
+
+    def busiest_spare_link(self) -> Crossing | None:
+        """One of the slice's, and if possible one that the tree and the elephants cross too."""
+        others = self._api.get(f"/groups/{_GROUP}")["links"]
+        others += [link for flow in self._flows_of(self._elephants, "/elephants") for link in flow["links"]]
+        uses = Counter(map(frozenset, others))
+        paced = {frozenset(link) for flow in self._api.get("/paced") for link in flow["links"]}
+        links = sorted(self._steady_slice["links"], key=lambda link: (frozenset(link) in paced, -uses[frozenset(link)]))
+        return next(filter(None, (self._testbed.spare_link([link]) for link in links)), None)
+
+    @contextmanager
+    def losses(self) -> Iterator[dict[str, float]]:
+        """In milliseconds of traffic, filled in when the block ends."""
+        lost, first = dict[str, float](), self._steady.sent
+        started = time.time()
+        with watching(self._feed, self._members) as faults:
+            yield lost
+            time.sleep(0.5)
+            numbers, seconds = range(first, self._steady.sent), time.time() - started
+        missing = set(numbers) - {arrival.number for arrival in self._steady.arrivals}
+        lost.update(slice=len(missing) / len(numbers) * seconds * 1000, multicast=max(faults.lost) + sum(faults.twice))
+
+    def promises(self, when: str) -> Iterator[Check]:
+        wait_until(lambda: all(flow["share"] for flow in self._api.get("/paced") or [{"share": 0}]), 5, interval=0.2)
+        time.sleep(_SETTLING_SECONDS)
+        start, shares = time.time(), []
+        with watching(self._feed, self._members) as faults:
+            while time.time() < start + _MEASURED_SECONDS:
+                shares.append(sum(flow["share"] or 0 for flow in self._flows_of(self._paced, "/paced")))
+                time.sleep(0.5)
+            end = time.time()
+        kept = self._greedy.goodput(start, end) / self._greedy_slice["bandwidth"]
+        yield Check.near_one(f"{when}: a slice's bandwidth", kept, margin=0.1)
+        yield Check.at_most(f"{when}: multicast packets lost or repeated", faults.total, "packets", 0, 100)
+        if self._steady_slice["links"]:
+            yield from self._elephant_promises(when, start, end)
+            yield from self._pacing_promises(when, start, end, statistics.fmean(shares))
+
+    def _elephant_promises(self, when: str, start: float, end: float) -> Iterator[Check]:
+        steered = sum(flow["steered"] for flow in self._flows_of(self._elephants, "/elephants"))
+        yield Check.none(f"{when}: elephants without a path of their own", len(self._elephants) - steered, "flows")
+        used = sum(elephant.goodput(start, end) for elephant in self._elephants) / self._capacity
+        yield Check(f"{when}: the elephants' goodput, of a link", used >= 0.3, round(used, 4), "share", None)
+
+    def _pacing_promises(self, when: str, start: float, end: float, hinted: float) -> Iterator[Check]:
+        goodputs = [transfer.goodput(start, end) for transfer in self._paced]
+        used = sum(goodputs) * _FULL_FRAME / FULL_PAYLOAD / max(hinted, 1)
+        yield Check.near_one(f"{when}: paced transfers' rate, of the shares they are told", used, margin=0.3)
+        fairness = sum(goodputs) ** 2 / (len(goodputs) * sum(goodput**2 for goodput in goodputs) or 1)
+        yield Check(f"{when}: their Jain index", fairness >= 0.9, round(fairness, 4), "", 0.99)
+
+    def _add_slice(self, ends: tuple[Any, Any]) -> Any:
+        request = {"type": "embb", "endpoints": [host.name for host in ends], "port": new_port()}
+        return self._api.request("POST", "/slices", request | {"bandwidth": round(self._capacity * _SLICE_SHARE / 2)})
+
+    def _next_host(self, source: Any, destination: Any) -> Any:
+        """The nearest to the source of those on other switches, and of equally near ones, one on the slice's way."""
+        testbed, path = self._testbed, self._greedy_slice["path"]
+        hops = nx.shortest_path_length(testbed.topology.graph, testbed.switch_of(source))
+        apart = [host for host in testbed.net.hosts if hops[testbed.switch_of(host)]]
+        return min(
+            apart, key=lambda h: (hops[testbed.switch_of(h)], testbed.switch_of(h) not in path), default=destination
+        )
+
+    def _flows_of(self, transfers: list[Any], route: str) -> list[Any]:
+        endings = tuple(f":{transfer.port}" for transfer in transfers)
+        return [flow for flow in self._api.get(route) if flow["name"].endswith(endings)]
