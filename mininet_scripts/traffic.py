@@ -15,6 +15,7 @@ from mininet_scripts.emulation import ipv6_address
 from mininet_scripts.sandbox import in_network_namespace
 
 FULL_PAYLOAD = 1448
+FULL_FRAME = 1518
 _LONGEST_SECONDS = 120
 _SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 33, 35
 _STAMP = struct.Struct("!Qd")

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import permutations
@@ -18,16 +17,15 @@ from mininet_scripts.scenes.check import Check
 from mininet_scripts.scenes.multicast import Cast, broadcast, watching
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Crossing, Testbed
-from mininet_scripts.traffic import FULL_PAYLOAD, Stream, Transfer, new_port, unreached
+from mininet_scripts.traffic import FULL_FRAME, FULL_PAYLOAD, Stream, Transfer, new_port, unreached
 
 APPS = ALL_APPS
 TOPOLOGY = "topozoo/Abilene"
 CAPACITY = 10_000_000
 
 _GROUP = "239.2.2.2"
-_SLICE_SHARE = 0.2
+_SLICE_SHARE = 0.1
 _SETTLING_SECONDS, _MEASURED_SECONDS = 2, 3
-_FULL_FRAME = 1518
 
 
 def play(testbed: Testbed) -> Iterator[Check]:
@@ -80,11 +78,11 @@ class Mix:
 
     def busiest_spare_link(self) -> Crossing | None:
         """One of the slice's, and if possible one that the tree and the elephants cross too."""
-        others = self._api.get(f"/groups/{_GROUP}")["links"]
-        others += [link for flow in self._flows_of(self._elephants, "/elephants") for link in flow["links"]]
-        uses = Counter(map(frozenset, others))
-        paced = {frozenset(link) for flow in self._api.get("/paced") for link in flow["links"]}
-        links = sorted(self._steady_slice["links"], key=lambda link: (frozenset(link) in paced, -uses[frozenset(link)]))
+        tree = set(map(frozenset, self._api.get(f"/groups/{_GROUP}")["links"]))
+        trodden = {frozenset(link) for flow in self._flows_of(self._elephants, "/elephants") for link in flow["links"]}
+        links = sorted(
+            self._steady_slice["links"], key=lambda link: (frozenset(link) not in tree, frozenset(link) not in trodden)
+        )
         return next(filter(None, (self._testbed.spare_link([link]) for link in links)), None)
 
     @contextmanager
@@ -123,14 +121,14 @@ class Mix:
 
     def _pacing_promises(self, when: str, start: float, end: float, hinted: float) -> Iterator[Check]:
         goodputs = [transfer.goodput(start, end) for transfer in self._paced]
-        used = sum(goodputs) * _FULL_FRAME / FULL_PAYLOAD / max(hinted, 1)
-        yield Check.near_one(f"{when}: paced transfers' rate, of the shares they are told", used, margin=0.3)
+        used = sum(goodputs) * FULL_FRAME / FULL_PAYLOAD / max(hinted, 1)
+        yield Check.near_one(f"{when}: paced transfers' rate, of their shares", used, margin=0.3)
         fairness = sum(goodputs) ** 2 / (len(goodputs) * sum(goodput**2 for goodput in goodputs) or 1)
         yield Check(f"{when}: their Jain index", fairness >= 0.9, round(fairness, 4), "", 0.99)
 
     def _add_slice(self, ends: tuple[Any, Any]) -> Any:
         request = {"type": "embb", "endpoints": [host.name for host in ends], "port": new_port()}
-        return self._api.request("POST", "/slices", request | {"bandwidth": round(self._capacity * _SLICE_SHARE / 2)})
+        return self._api.request("POST", "/slices", request | {"bandwidth": round(self._capacity * _SLICE_SHARE)})
 
     def _next_host(self, source: Any, destination: Any) -> Any:
         """The nearest to the source of those on other switches, and of equally near ones, one on the slice's way."""
