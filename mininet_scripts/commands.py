@@ -14,7 +14,7 @@ from mininet_scripts import registry
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, OVS_ENVIRONMENT
 from mininet_scripts.system import require_root_and_tools
 
-SCENES = ("fabric", "slicing", "multicast", "elephants", "rate", "together")
+SCENES = ("fabric", "slicing", "multicast", "elephants", "cache", "rate", "together")
 _TOPOLOGY_HELP = "fattree:4, leafspine:2,4, ba:16, waxman:20, topozoo/Abilene, or a YAML, GraphML or GML file."
 
 TopologyName = Annotated[str, typer.Option("--topology", help=_TOPOLOGY_HELP)]
@@ -87,7 +87,7 @@ def attach(
     capacity: Capacity = "50Mbit",
     remove: Annotated[bool, typer.Option("--remove", help="Take away what was added.")] = False,
 ) -> None:
-    """Add queues and UPF hosts to your own running Mininet, so that slices are guaranteed."""
+    """Add queues, UPF hosts and agent ports to your own running Mininet, for slices and `flowhelm agent`."""
     from mininet_scripts.equipment import equip, unequip
     from topologies.catalogue import load_topology
 
@@ -95,10 +95,10 @@ def attach(
     require_root_and_tools()
     if remove:
         unequip()
-        print("Removed the queues and UPF hosts.")
+        print("Removed the queues, UPF hosts and agent ports.")
     else:
         bridges = equip(loaded, rate)
-        print(f"Added queues and a UPF host to {len(bridges)} switches.")
+        print(f"Added queues and a UPF host to {len(bridges)} switches, and an agent port to those with hosts.")
         print(f"Links without a stated capacity now run at {format_rate(rate)}.")
         print("`flowhelm testbed attach --remove` takes them away, also after your Mininet has ended.")
 
