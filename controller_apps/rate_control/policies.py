@@ -99,3 +99,11 @@ def ask(policy: Policy, interval: Interval) -> Pace:
         clip(float(answer.rate), SLOWEST_RATE, FASTEST_RATE),
         clip(float(answer.seconds) or interval.rtt / 2, SHORTEST_INTERVAL, LONGEST_INTERVAL),
     )
+
+
+def warm_up() -> None:
+    """Compiles the simulator. Real traffic needs nothing compiled."""
+    from controller_apps.rate_control.links import Capacity, Link
+    from controller_apps.rate_control.simulate import Case, Sender, simulate
+
+    simulate(Case(Link(Capacity.in_steps([1000]), rtt=0.01, queue=10), 0.1, [Sender("cubic")]))

@@ -86,12 +86,15 @@ class _Relay:
     async def run(self) -> None:
         for end in self._ends:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with suppress(ExceptionGroup):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        try:
             async with asyncio.TaskGroup() as directions:
                 directions.create_task(self._pass_on(*self._ends))
                 directions.create_task(self._pass_on(*self._ends[::-1]))
-            for end in self._ends:
-                tcp.reset_on_close(end, self._is_broken)
+        except* OSError:
+            self._is_broken = True
+        for end in self._ends:
+            tcp.reset_on_close(end, self._is_broken)
 
     async def _pass_on(self, source: socket.socket, sink: socket.socket) -> None:
         loop = asyncio.get_running_loop()

@@ -53,7 +53,8 @@ class Pacing:
         self, pacer: "_Pacer", connection: socket.socket, on_interval: Callable[[Interval], object] | None
     ) -> None:
         self._pacer, self._on_interval = pacer, on_interval
-        self._connection = weakref.ref(connection)  # A socket that its owner drops must still close.
+        # A socket that its owner drops must still close. asyncio's stand-in takes no weak reference, nor needs one.
+        self._connection = weakref.ref(connection) if isinstance(connection, socket.socket) else lambda: connection
         self.throttle, self.measured_at = Throttle(connection), time.monotonic()
         self.control: Control | None = None
         self.route: tuple[str, str] | None = None

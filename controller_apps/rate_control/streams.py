@@ -21,8 +21,10 @@ class Source:
 
     def __init__(self, path: Path | None, seconds: float | None) -> None:
         self._path, self._seconds, self._ends = path, seconds or 0, 0.0
-        with _blaming(f"cannot read {path}"):
-            self._file = path and (FileIO(sys.stdin.fileno(), closefd=False) if path == _STANDARD else FileIO(path))
+        self._file: FileIO | None = None
+        if path:
+            with _blaming(f"cannot read {path}"):
+                self._file = FileIO(sys.stdin.fileno(), closefd=False) if path == _STANDARD else FileIO(path)
         self._bar = progress("sending", path.stat().st_size if path and path.is_file() else None, "B")
         self.bytes = 0
 

@@ -129,6 +129,21 @@ def test_a_quiet_application_and_a_slow_reader_both_count_as_idle(pair):
         reset(far)
 
 
+def test_an_asyncio_stream_can_be_paced(pair, threads):
+    async def send():
+        _, writer = await asyncio.open_connection(sock=near)
+        pacing = pace(writer.get_extra_info("socket"))
+        writer.write(DATA)
+        writer.close()
+        await writer.wait_closed()
+        return pacing
+
+    near, far = pair
+    received = threads.submit(read_all, far)
+    pacing = asyncio.run(send())
+    assert received.result() == DATA and pacing.last and not pacing.failure and not pacing.is_active
+
+
 def test_pacing_ends_when_the_peer_resets(pair):
     near, far = pair
     pacing = pace(near)
