@@ -199,10 +199,13 @@ class Groups:
             del self._addresses[owner]
         sources = [source for source in static.sources if source.port in self._host_ports] if static else []
         standing = {self.streams.notice(source.port, source.address, address) for source in sources}
-        for stream in self.streams.by_group.get(address, ()):
-            stream.is_static = stream in standing
+        for stream in list(self.streams.by_group.get(address, ())):
+            was_static, stream.is_static = stream.is_static, stream in standing
             switches = frozenset(member.port.dpid for member in members if member.takes(stream.source))
-            self._serve(stream, Audience(switches, static.max_delay if static else None))
+            if was_static and not (stream.is_static or switches):
+                self.streams.forget(stream)  # If its source is sending, it is noticed again.
+            else:
+                self._serve(stream, Audience(switches, static.max_delay if static else None))
 
     def _serve(self, stream: Stream, audience: Audience) -> None:
         before, stream.audience = (stream.tree, stream.audience), audience

@@ -227,6 +227,9 @@ def test_a_static_group_is_ready_before_its_source_speaks_and_follows_its_hosts(
     assert world.receivers(1) == [4]
     with pytest.raises(NotFoundError, match="no static group"):
         world.api("remove_group", GROUP)
+    put(world, group="239.2.2.2", members=["h3"], sources=["h1"])
+    world.api("remove_group", "239.2.2.2")
+    assert [group.name for group in world.api("list_groups")] == [GROUP]
 
 
 @pytest.mark.parametrize(
