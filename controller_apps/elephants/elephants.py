@@ -59,8 +59,8 @@ class Elephants:
             case (Subject.ENDED, ended, _) if self.settings.collect:
                 self.collected.append((self.settings.collect, ended))
             case (Subject.STATUS, statuses, _):
-                heavy_rate = self.settings.heavy_share * min(self.steering.roads.capacities.values(), default=0)
-                self.agents.answer_status(port_id, statuses, heavy_rate, self.settings.collect is not None)
+                collects = self.settings.collect is not None
+                self.agents.answer_status(port_id, statuses, self.steering.least_heavy_rate, collects)
 
     def _judge(self, dpid: int, suspects: Records) -> None:
         heads, classifier = suspects["head"].copy(), self.classifier

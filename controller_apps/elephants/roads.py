@@ -32,6 +32,7 @@ class Roads:
             lambda start, end: candidate_paths(start, neighbours, hops_to(end))
         )
         self.capacities = {end: self._fabric.ledger.figures[link].capacity for link in links for end in link}
+        self.narrowest = min(self.capacities.values(), default=0)
         self.background: dict[PortId, float] = {}
         self.busy: set[PortId] = set()
 

@@ -72,6 +72,11 @@ class Steering:
         fabric.on_catch_up.append(self._save)
         fabric.on_tick.append(self._tick)
 
+    @property
+    def least_heavy_rate(self) -> float:
+        """No slower flow matters to any link."""
+        return self.settings.heavy_share * self.roads.narrowest
+
     def flows(self) -> dict[FlowId, Flow]:
         return {flow_id: watch.flow for flow_id, watch in self._watches.items()}
 
@@ -104,7 +109,7 @@ class Steering:
             if not flow.track.is_bulk and self._is_heavy(flow, flow.track.path):
                 self._put(flow, Track(flow.track.path, is_bulk=True))
             return
-        choices = self.roads.choices(flow.id) if self._has_room(flow) else []
+        choices = self.roads.choices(flow.id) if flow.rate >= self.least_heavy_rate and self._has_room(flow) else []
         if choices and self._is_heavy(flow, min(choices, key=self.roads.width)):
             path = self.roads.taken_by(flow.id)
             self._put(flow, Track(path if path in choices else choices[0], is_bulk=True))

@@ -57,8 +57,8 @@ class AgentPort:
         """A batch of what has come. Raises if the port is gone or down."""
         cells = self._cells[self._next : self._next + _BATCH]
         is_filled = cells["status"] & _IS_FILLED
-        self.is_behind = bool(is_filled.all())
-        cells = cells if self.is_behind else cells[: is_filled.argmin()]
+        cells = cells if is_filled.all() else cells[: is_filled.argmin()]
+        self.is_behind = len(cells) == _BATCH
         if not len(cells) and (error := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
             raise OSError(error, "its agent port went down")
         frames = np.zeros(len(cells), FRAME)
