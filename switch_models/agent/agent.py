@@ -47,6 +47,9 @@ class Agent:
         # Secret, so that no sender can make two flows look like one.
         self._salts = np.frombuffer(secrets.token_bytes(2 * HEAD["key"].itemsize), np.uint64)
 
+    def is_flooded(self, now: int) -> bool:
+        return self._table.is_at_its_limit(now)
+
     def take_copies(self, now: int) -> None:
         packets, macs, messages = self.port.receive()
         for message in messages:

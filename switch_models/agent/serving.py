@@ -34,9 +34,10 @@ log = logging.getLogger("agent")
 # A quiet agent answers each copy at once. A busy one lets them gather, since a batch costs little more than one.
 _QUIET_SHARE = 0.25  # Of the time, over about the last `_MEMORY_SECONDS`.
 _MEMORY_SECONDS = 0.2
-_REST_SECONDS = 0.005
+_REST_SECONDS = 0.01
 # Open vSwitch forwards nothing for a moment after any number of changes. So they go together, and after the report.
 _GATHERING_SECONDS = 0.01
+_GATHERING_SECONDS_IN_A_FLOOD = 0.08
 
 
 class _Served(NamedTuple):
@@ -85,10 +86,12 @@ class Server:
             if now >= flush_due:
                 flush_due = math.inf
                 self._for_each(lambda agent: agent.management.flush())
-            if any(served.agent.management.has_unsent for served in self._served.values()):
-                flush_due = min(flush_due, now + _GATHERING_SECONDS)
+            agents = [served.agent for served in self._served.values()]
+            if flush_due == math.inf and any(agent.management.has_unsent for agent in agents):
+                is_flood = any(agent.is_flooded(time.time_ns()) for agent in agents)
+                flush_due = now + (_GATHERING_SECONDS_IN_A_FLOOD if is_flood else _GATHERING_SECONDS)
             rested = min(max(rested, now - _MEMORY_SECONDS) + (now - woken) / _QUIET_SHARE, now + _MEMORY_SECONDS)
-            if rested > now and not any(served.agent.port.is_behind for served in self._served.values()):
+            if rested > now and not any(agent.port.is_behind for agent in agents):
                 time.sleep(_REST_SECONDS)
 
     def _keep_house(self) -> None:

@@ -44,6 +44,7 @@ class FlowTable:
         self._entries["flow"], self._entries["number"] = NO_KEY, np.arange(size)
         self._asked: Integers | None = None  # The numbers of the entries whose counters are awaited.
         self._per_second, self._allowance, self._allowed_at = per_second, 0.0, 0
+        self._deferred_at = 0
         statistics["table_size"] = size
 
     def __len__(self) -> int:
@@ -53,13 +54,17 @@ class FlowTable:
     def fallbacks(self) -> int:
         return self._cache.fallbacks
 
+    def is_at_its_limit(self, now: int) -> bool:
+        """Whether flows have lately had to wait for an entry."""
+        return abs(now - self._deferred_at) < _BURST_SECONDS * SECOND
+
     def missed(self, flows: Integers, packets: Records, may_enter: NDArray[np.bool_], now: int) -> Integers:
         """Takes a batch of copies, and returns the slot that each one's flow was in or got, or else -1."""
         earned = self._per_second * abs(now - self._allowed_at) / SECOND
         self._allowance, self._allowed_at = min(self._allowance + earned, self._per_second * _BURST_SECONDS), now
         if self._allowance <= 0:
             self._statistics["deferred"] += int(may_enter.sum())
-            may_enter = np.zeros_like(may_enter)
+            may_enter, self._deferred_at = np.zeros_like(may_enter), now
         requests = make_requests(
             flows,
             action=np.where(may_enter, Action.ENTER, Action.PASS),

@@ -129,9 +129,10 @@ def test_past_the_limit_on_insertions_flows_are_still_judged_and_those_that_go_o
     for number in range(10):
         bench.start(key(number))
     assert len(bench.entries) == 2 and len(bench.reported[Subject.SUSPECTS]) == 10
-    bench.wait(0.1)
+    assert bench.agent.is_flooded(bench.now)
+    bench.wait(0.3)
     bench.carry(key(9))
-    assert key(9) in bench.entries
+    assert key(9) in bench.entries and not bench.agent.is_flooded(bench.now)
 
 
 def test_an_entry_that_someone_deletes_comes_back():
