@@ -8,6 +8,7 @@ from controller_apps.slicing.substrate import Substrate
 # In requests. Without these limits, a good or bad spell long ago would still count.
 _MOST_CREDIT = 1
 _MOST_DEBT = 30
+_KEPT_SHARE = 0.25  # Of a debt. Its requests come one by one, so room for all of them would lie idle.
 _HEADROOM = 0.01  # A debt takes a while to pay, so aiming at the floor itself would often end just under it.
 
 
@@ -36,7 +37,7 @@ class Floors:
         for kind, missed in self._crowded_out.items():
             if self._debts[kind] > 0 and offer.time < missed.time + missed.demand.duration:
                 for resource in filter(missed.footprint.__contains__, offer.footprint):
-                    kept = (self._debts[kind] + 1) * missed.footprint[resource]
+                    kept = max(_KEPT_SHARE * self._debts[kind], 1) * missed.footprint[resource]
                     if substrate.is_busy(resource) and substrate.free(resource) - offer.footprint[resource] < kept:
                         return f"no capacity: what is left is kept for {kind}, whose floor is {self.shares[kind]:.0%}"
         return None
