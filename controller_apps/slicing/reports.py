@@ -69,3 +69,5 @@ def plot_results(results: Sequence[Result], path: Path) -> None:
             if name == "profit":
                 curves["hindsight bound"] = curve(results[0].policy, "bound")
             draw_curves(axes, rates, curves, "requests a window", name.replace(".", " "), log_x=True)
+            axes.set_xticks(rates)
+            axes.set_ylim(0, None if name.endswith("profit") else min(axes.get_ylim()[1], 1.02))
