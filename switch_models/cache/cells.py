@@ -9,7 +9,7 @@ from switch_models.cache.compiling import as_int, inlined, kernel
 from switch_models.cache.requests import Records
 
 # `whole` is an integer's value, and a hash of anything else. `number` is NaN for what is no number.
-CELL = np.dtype([("whole", "i8"), ("number", "f8"), ("line", "i4"), ("is_filled", "?")], align=True)
+CELL = np.dtype([("whole", "i8"), ("number", "f8"), ("row_start", "i4"), ("is_filled", "?")], align=True)
 NO_SEPARATOR = "\n"
 
 _NEWLINE, _SPACE, _TAB, _QUOTE, _HASH, _POINT, _COMMA, _MINUS, _PLUS, _ZERO = b'\n \t"#.,-+0'
@@ -25,43 +25,45 @@ class Layout(NamedTuple):
     columns: dict[str, int]  # Where each thing is, from 0.
 
 
+class OpenQuoteError(Exception):
+    """Its argument is where the row starts."""
+
+
 def read_cells(text: bytes, layout: Layout, base: int = 10) -> dict[str, Records]:
     """Rows that are empty, or start with `# `, are left out."""
     columns = sorted(set(layout.columns.values()))
     cells = np.zeros((text.count(b"\n") + 1, len(columns)), CELL)
     data = np.frombuffer(text + b"\n", np.uint8)
-    rows = _split(data, ord(layout.separator), layout.skipped, np.array(columns), base, cells)
+    rows, is_whole = _split(data, ord(layout.separator), layout.skipped, np.array(columns), base, cells)
+    if not is_whole:
+        raise OpenQuoteError(cells["row_start"][rows, 0])
     return {name: cells[:rows, columns.index(column)] for name, column in layout.columns.items()}
 
 
 @kernel
-def _split(data: Bytes, separator: int, skipped: int, columns: NDArray[np.int64], base: int, cells: Records) -> int:
-    at = row = line = 0
+def _split(data: Bytes, separator: int, skipped: int, columns: Records, base: int, cells: Records) -> tuple[int, bool]:
+    at = row = 0
     while at < len(data):
-        line += 1
-        column = wanted = 0
-        is_data, is_filled = line > skipped and not (data[at] == _HASH and data[at + 1] <= _SPACE), False
-        while is_data:
+        if skipped > 0 or (data[at] == _HASH and data[at + 1] <= _SPACE):
+            while data[at] != _NEWLINE:
+                at += 1
+            at, skipped = at + 1, skipped - 1
+            continue
+        for wanted in range(len(columns)):
+            cells[row, wanted].row_start = at
+        column = wanted = filled = 0
+        while not column or data[at - 1] != _NEWLINE:
             start, stop, at = _next_cell(data, at, separator)
-            is_filled |= stop > start
+            if at == len(data):
+                return row, False
             if wanted < len(columns) and column == columns[wanted]:
                 cell = cells[row, wanted]
                 cell.whole, cell.number = _value(data, start, stop, base, separator != _COMMA)
                 cell.is_filled = stop > start
                 wanted += 1
-            if data[at] == _NEWLINE:
-                break
-            at, column = at + 1, column + 1
-        if is_filled:
-            cells[row, 0].line = line
-            row += 1
-        while data[at] != _NEWLINE:
-            at += 1
-        at += 1
-    for row_ in range(row):
-        for wanted in range(1, len(columns)):
-            cells[row_, wanted].line = cells[row_, 0].line
-    return row
+            at, column, filled = at + 1, column + 1, filled + stop - start
+        row += filled > 0
+    return row, True
 
 
 @inlined
@@ -75,7 +77,7 @@ def _next_cell(data: Bytes, at: int, separator: int) -> tuple[int, int, int]:
     while _is_blank(data[at], separator):
         at += 1
     start, is_quoted, in_quotes = at, data[at] == _QUOTE, False
-    while data[at] != _NEWLINE:
+    while at < len(data) and (data[at] != _NEWLINE or (in_quotes and separator != _NEWLINE)):
         if is_quoted and data[at] == _QUOTE:
             in_quotes = not in_quotes
         elif not in_quotes and (data[at] == separator or (separator == _SPACE and data[at] == _TAB)):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from flowhelm.core.errors import InputError
 from flowhelm.core.files import CutOffError, read_bytes, read_chunks, read_text
-from switch_models.cache.cells import NO_SEPARATOR, Layout, read_cells
+from switch_models.cache.cells import NO_SEPARATOR, Layout, OpenQuoteError, read_cells
 from switch_models.cache.layouts import find_layout
 from switch_models.cache.requests import REQUEST, Access, Records, make_requests
 from switch_models.flows.captures import is_capture, read_packets
@@ -113,21 +113,21 @@ def _read_text(path: Path, key_columns: Sequence[str]) -> Trace:
         return Trace(str(path), Kind.MEMORY, _memory_accesses(columns))
     requests = make_requests(columns.keys())
     if "run" in columns.cells:
-        runs = columns.numbers("run", MAX_REQUESTS).astype(np.int64)
+        runs = columns.integers("run", MAX_REQUESTS, {})
         _check_length(runs.sum(), path)
         requests = requests.repeat(runs)
         requests["key"] += np.arange(len(requests)) - (runs.cumsum() - runs).repeat(runs)
     unit = next((name for name in _SECONDS_IN if name in columns.cells), None)
     # Dates are no obstacle to a simulation that needs no times.
-    if unit is None or np.isnan(columns.cells[unit]["number"]).all():
+    if unit is None or not (columns.cells[unit]["is_filled"] & ~np.isnan(columns.cells[unit]["number"])).any():
         return Trace(str(path), Kind.KEYS, requests)
-    requests["time"] = columns.numbers(unit, 2**63) * _SECONDS_IN[unit]
+    requests["time"] = columns.times(unit)
     if "protocol" not in columns.cells:
         return Trace(str(path), Kind.KEYS, requests, has_times=True)
-    requests["protocol"] = columns.numbers("protocol", 255, _PROTOCOLS)
+    requests["protocol"] = columns.integers("protocol", 255, _PROTOCOLS)
     for name, most in ("flags", 0xFFF), ("length", 2**32 - 1):
         if name in columns.cells:
-            requests[name] = columns.numbers(name, most, {"": 0}).astype(np.int64)
+            requests[name] = columns.integers(name, most, {"": 0})
     return Trace(str(path), Kind.PACKETS, requests, has_times=True)
 
 
@@ -137,14 +137,17 @@ def _memory_accesses(columns: "_Columns") -> Records:
     if "pc" in columns.cells:
         requests["pc"] = columns.addresses("pc") % 0xFFF1 + 1
     if "access" in columns.cells:
-        requests["access"] = columns.numbers("access", max(Access), _ACCESSES)
+        requests["access"] = columns.integers("access", max(Access), _ACCESSES)
     return requests
 
 
 class _Columns:
     def __init__(self, path: Path, text: bytes, layout: Layout) -> None:
         self._path, self._text, self._layout = path, text, layout
-        self.cells = read_cells(text, layout)
+        try:
+            self.cells = read_cells(text, layout)
+        except OpenQuoteError as error:
+            raise self._mistake(error.args[0], "a quote is never closed") from None
 
     def keys(self) -> NDArray[np.int64]:
         """Numbers stay as they are, since keys that are near each other are often alike."""
@@ -156,16 +159,22 @@ class _Columns:
         keys[keys < 0] *= _ODD_NUMBER  # Or two would be the same once their top bit is dropped.
         return keys
 
-    def numbers(self, name: str, most: float, words: Mapping[str, int] | None = None) -> NDArray[np.float64]:
+    def times(self, unit: str) -> NDArray[np.float64]:
+        cells = self.cells[unit]
+        self._require(cells["is_filled"] & (abs(cells["number"]) < 2**63), cells, f"the time is no number of {unit}")
+        return cells["number"] * _SECONDS_IN[unit]
+
+    def integers(self, name: str, most: int, words: Mapping[str, int]) -> NDArray[np.int64]:
+        """The word "" stands for an empty cell."""
         cells = self.cells[name]
-        numbers = np.where(cells["is_filled"], cells["number"], (words or {}).get("", np.nan))
-        for word, value in (words or {}).items():
+        numbers = np.where(cells["is_filled"], cells["number"].round(6), words.get("", np.nan))
+        for word, value in words.items():
             spellings = "\n".join((word, word.upper(), word.title())).encode()
             known = read_cells(spellings, Layout(NO_SEPARATOR, 0, {"word": 0}))["word"]["whole"]
             numbers[np.isin(cells["whole"], known)] = value
-        allowed = " or ".join(filter(None, (", ".join(filter(None, words or ())), f"a number from 0 to {most:,}")))
-        self._require((numbers >= 0) & (numbers <= most), cells, f"for {name}, expected {allowed}")
-        return numbers
+        allowed = ", ".join(filter(None, (*words, f"a whole number from 0 to {most:,}")))
+        self._require(numbers == numbers.round().clip(0, most), cells, f"for {name}, expected {allowed}")
+        return numbers.astype(np.int64)
 
     def addresses(self, name: str) -> NDArray[np.uint64]:
         cells = self.cells[name]
@@ -176,6 +185,8 @@ class _Columns:
 
     def _require(self, is_right: NDArray[np.bool], cells: Records, problem: str) -> None:
         if not is_right.all():
-            line = cells["line"][is_right.argmin()]
-            content = self._text.split(b"\n", line)[line - 1].decode()
-            raise InputError(f"{self._path}, line {line}: {problem}: {content[:60]!r}")
+            raise self._mistake(cells["row_start"][is_right.argmin()], problem)
+
+    def _mistake(self, row_start: int, problem: str) -> InputError:
+        line, content = 1 + self._text.count(b"\n", 0, row_start), self._text[row_start : row_start + 60]
+        return InputError(f"{self._path}, line {line}: {problem}: {content.splitlines()[0].decode(errors='ignore')!r}")
