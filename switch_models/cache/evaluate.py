@@ -10,7 +10,7 @@ from flowhelm.learning.sweeps import sweep
 from switch_models.cache.policies import BELADY
 from switch_models.cache.simulate import Run, gap_closed, simulate_case
 
-_WORTH_PROCESSES = 50_000_000  # Requests in all. Fewer are done before the workers would have started.
+_WORTH_PROCESSES = 200_000_000  # Requests in all. Fewer are done before workers would have started and got them.
 
 
 class Score(NamedTuple):

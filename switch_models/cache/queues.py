@@ -29,31 +29,16 @@ def oldest(queues: Queues, queue: int) -> int:
 
 
 @inlined
-def newest(queues: Queues, queue: int) -> int:
-    return as_int(queues.links[queues.heads + queue].older)
-
-
-@inlined
 def queue_of(queues: Queues, item: int) -> int:
     return as_int(queues.links[item].queue)
 
 
 @inlined
-def _link_after(queues: Queues, queue: int, item: int, older: int) -> None:
-    link = queues.links[item]
-    link.older, link.newer, link.queue = older, queues.links[older].newer, queue
-    queues.links[link.newer].older = queues.links[older].newer = item
-    queues.links[queues.heads + queue].length += 1
-
-
-@inlined
 def push(queues: Queues, queue: int, item: int) -> None:
-    _link_after(queues, queue, item, newest(queues, queue))
-
-
-@inlined
-def push_oldest(queues: Queues, queue: int, item: int) -> None:
-    _link_after(queues, queue, item, queues.heads + queue)
+    link, head = queues.links[item], queues.links[queues.heads + queue]
+    link.older, link.newer, link.queue = head.older, queues.heads + queue, queue
+    queues.links[head.older].newer = item
+    head.older, head.length = item, head.length + 1
 
 
 @inlined

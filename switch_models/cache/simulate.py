@@ -54,7 +54,7 @@ def parse_sizes(texts: Sequence[str], trace: Trace, ways: int | None) -> list[in
             raise InputError(f"--size {text[:40]}: give a number of entries, or a share of the keys such as 1%{also}")
         if found[2]:
             keys = keys or 1 + int(np.count_nonzero(np.diff(np.sort(trace.requests["key"]))))
-            size = max(int(keys * float(found[2]) / 100), float(found[2]) > 0)
+            size = max(int(keys * float(found[2]) / 100), int(float(found[2]) > 0))
             sizes.append(size - size % ways if ways and size > ways else size)
         else:
             sizes.append(int(found[1] or int(found[3]) * 1024 ** (1 + "kmg".index(found[4].lower())) // LINE_BYTES))

@@ -50,7 +50,7 @@ def test_simulate_warms_up_on_a_share_or_another_trace_and_plots(tmp_path):
     def counts(*options):
         return [(line["requests"], line["misses"]) for line in run("simulate", trace, "--policy=lru", *options)]
 
-    assert counts("--size=2", "--size=100%") == [(4, 4), (4, 3)]
+    assert counts("--size=2", "--size=100%", "--size=1%") == [(4, 4), (4, 3), (4, 4)]
     assert counts("--size=3", "--warm-up=50%") == [(2, 1)]
     assert counts("--size=3", "--warm-up", first, "--plot", tmp_path / "plot.svg") == [(4, 2)]
     assert "miss ratio" in (tmp_path / "plot.svg").read_text()
