@@ -128,7 +128,8 @@ def live(trace: Path, seconds: float = 10, size: int = FLOW_TABLE_SIZE) -> None:
     def measure() -> int:
         testbed = Testbed(load_topology("leafspine:1,2"), Path(folder), 200_000_000, apps=scene.APPS)
         testbed.configure(elephants={"steer": False})
-        rounds = {policy: scene.play_round(testbed, packets, policy, size) for policy in scene.POLICIES}
+        rounds = {"never full": scene.play_round(testbed, packets, "lru", 2**14)}
+        rounds |= {policy: scene.play_round(testbed, packets, policy, size) for policy in scene.POLICIES}
         print_table(["policy", *scene.Round._fields], ([policy, *one] for policy, one in rounds.items()))
         return 0
 

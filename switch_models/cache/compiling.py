@@ -4,6 +4,7 @@ numba caches neither jitclasses nor functions that are passed as arguments, but 
 """
 
 import sys
+import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.extending import overload_method, register_jitable
+
+from flowhelm.core.output import note
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +28,7 @@ _OPTIONS: dict[str, Any] = {
 }
 _INLINED = {**_OPTIONS, "forceinline": True}
 _OVERLOADED: dict[str, Any] = {"strict": False, "jit_options": _INLINED}
+_SECONDS_UNTIL_NOTICE = 3
 _compiled: dict[tuple[object, type], object] = {}
 
 # In a kernel, `int` leaves a narrow or unsigned number as it is, and each type would compile its callee again.
@@ -44,7 +48,14 @@ def kernel(function: F) -> F:
 def compile_for(function: F, policy: type, *examples: object) -> F:
     """It takes only arguments like the examples, and does not check them, which would take longer than a decision."""
     if (function, policy) not in _compiled:
-        _compiled[function, policy] = _copy_for(function, policy).compile(tuple(map(numba.typeof, examples)))
+        notice = threading.Timer(
+            _SECONDS_UNTIL_NOTICE, note, ["Compiling the cache policy, which is needed only once."]
+        )
+        notice.start()
+        try:
+            _compiled[function, policy] = _copy_for(function, policy).compile(tuple(map(numba.typeof, examples)))
+        finally:
+            notice.cancel()
     return cast(F, _compiled[function, policy])
 
 

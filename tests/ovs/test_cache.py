@@ -11,6 +11,7 @@ from mininet_scripts.scenes import cache as scene
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic import Stream, unreached
+from switch_models.agent.bridges import agent_port_name
 from switch_models.cache.requests import make_requests
 from tests.programs.support import EXAMPLES
 from topologies.catalogue import load_topology
@@ -61,5 +62,6 @@ def test_an_elephant_keeps_its_path_while_it_is_evicted_again_and_again(tmp_path
         assert steered() == before
     ((links, _),) = before
     crossed = {packet.interface for packet in capture.to_port(stream.port)}
-    assert crossed == {source.defaultIntf().link.intf2.name, *(testbed.interface(far) for _, far in links)}
+    first_ports = source.defaultIntf().link.intf2.name, agent_port_name(testbed.bridges[testbed.switch_of(source)])
+    assert crossed == {*first_ports, *(testbed.interface(far) for _, far in links)}
     assert stream.lost == 0
