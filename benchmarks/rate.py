@@ -74,7 +74,7 @@ def speed() -> None:
         for _ in batch.links:
             single.reset()
             for _ in range(STEPS):
-                single.step(still)
+                single.step(one_still)
 
     def at_once() -> None:
         for index in range(len(batch.links)):
@@ -82,7 +82,7 @@ def speed() -> None:
         for _ in range(STEPS):
             batch.step(still)
 
-    still, rows = np.zeros(len(batch.links), np.float32), []
+    still, one_still, rows = np.zeros(len(batch.links), np.float32), np.zeros(1, np.float32), []
     for name, run in ("one environment", through_gymnasium), ("100 in one call", at_once):
         seconds = []
         for _ in range(5):

@@ -25,7 +25,7 @@ class Endpoint(NamedTuple):
         return cls(host.strip("[]"), int(found[2]))
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host or '*'}:{self.port}"
 
     def resolve(self) -> list[tuple[socket.AddressFamily, tuple[object, ...]]]:
         try:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 from numba.extending import register_jitable
 
 from controller_apps.rate_control import aurora
@@ -34,18 +35,16 @@ class Episodes:
         self._schedules = np.zeros((count, 1, 2))
         self._facts = np.zeros((count, 3))  # The schedule's length, the fastest rate, and the lowest mean RTT.
         self._delays = np.zeros(1, np.int64)  # Not used.
+        self._actions = np.zeros(count, np.float32)
+        self._run = self._bind()
 
     @property
     def rates(self) -> Array:
         return self._senders["rate"][:, 0]
 
     def reset(self, index: int, link: Link, random: np.random.Generator) -> None:
-        schedule, count = link.capacity.schedule, len(self.links)
-        if (more := link.ring_size - self._rings.shape[1]) > 0:
-            # Positions wrap at the ring's length, so repeating the ring keeps the other episodes whole.
-            self._rings = np.tile(self._rings, (1, 1 + more // self._rings.shape[1]))
-        if (more := len(schedule) - self._schedules.shape[1]) > 0:
-            self._schedules = np.concatenate([self._schedules, np.zeros((count, more, 2))], axis=1)
+        self._make_room(link)
+        schedule = link.capacity.schedule
         self._schedules[index, : len(schedule)] = schedule
         self.links[index] = link.record(-1, random)[0]
         rivals = self._senders.shape[1] - 1
@@ -54,25 +53,28 @@ class Episodes:
         self._senders["interval_end"][index, 0] = 3 * link.rtt  # The authors' warm-up, which fills the pipe.
         self._facts[index] = len(schedule), max(_FASTEST_RATE, 2 * link.capacity.mean), math.inf
         self.observations[index] = aurora.AT_REST * (self.observations.shape[1] // 3)
-        self._run(index, index + 1, np.zeros(count, np.float32))
+        self._run(index, index + 1)
 
     def step(self, actions: Array) -> None:
-        self._run(0, len(self.links), actions)
+        self._actions[...] = actions
+        self._run(0, len(self._actions))
 
-    def _run(self, first: int, end: int, actions: Array) -> None:
-        _step(
-            first,
-            end,
-            actions,
-            self.links,
-            self._senders,
-            self._rings,
-            self._schedules,
-            self._facts,
-            self._delays,
-            self.observations,
-            self.rewards,
-        )
+    def _bind(self) -> Callable[[int, int], None]:
+        """To the compiled code itself: numba would check these arrays' types anew at each call, a fifth of a step."""
+        state = self.links, self._senders, self._rings, self._schedules, self._facts, self._delays
+        arrays = self._actions, *state, self.observations, self.rewards
+        return partial(_step.compile(tuple(map(typeof, (*arrays, 0, 0)))), *arrays)
+
+    def _make_room(self, link: Link) -> None:
+        more_packets = link.ring_size - self._rings.shape[1]
+        more_rows = len(link.capacity.schedule) - self._schedules.shape[1]
+        if more_packets > 0:
+            # Positions wrap at the ring's length, so repeating the ring keeps the other episodes whole.
+            self._rings = np.tile(self._rings, (1, 1 + more_packets // self._rings.shape[1]))
+        if more_rows > 0:
+            self._schedules = np.concatenate([self._schedules, np.zeros((len(self.links), more_rows, 2))], axis=1)
+        if more_packets > 0 or more_rows > 0:
+            self._run = self._bind()
 
 
 class AuroraEnv(gymnasium.Env[Array, Array]):
@@ -88,7 +90,6 @@ class AuroraEnv(gymnasium.Env[Array, Array]):
         self._draw_link = links
         self._episodes = Episodes(1, history, cubic_rivals)
         self._observation = self._episodes.observations[0]
-        self._action = np.zeros(1, np.float32)
         self._steps_left = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
@@ -100,8 +101,7 @@ class AuroraEnv(gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._steps_left <= 0:
             raise gymnasium.error.ResetNeeded("call reset() to begin an episode")
-        self._action[0] = action[0]
-        self._episodes.step(self._action)
+        self._episodes.step(action)
         self._steps_left -= 1
         return self._observation.copy(), self._episodes.rewards.item(), False, not self._steps_left, {}
 
@@ -115,8 +115,6 @@ def spaces(history: int) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Box]:
 
 @njit(cache=True, error_model="numpy")
 def _step(
-    first: int,
-    end: int,
     actions: Array,
     links: Array,
     senders: Array,
@@ -126,10 +124,14 @@ def _step(
     delays: Array,
     observations: Array,
     rewards: Array,
+    first: int,
+    end: int,
 ) -> None:
     for episode in range(first, end):
         link, learner, history = links[episode], senders[episode, 0], observations[episode]
         rows, fastest, least_rtt = facts[episode, 0], facts[episode, 1], facts[episode, 2]
+        if not rows:
+            continue  # It has not been reset yet.
         if link.now:
             action = 0.0 if math.isnan(actions[episode]) else actions[episode]
             rate = aurora.changed_rate(learner.rate, min(max(action, -LARGEST_ACTION), LARGEST_ACTION))

@@ -109,6 +109,7 @@ def plot_sweeps(rows: Sequence[Row], path: Path) -> None:
             if key != "utilisation":
                 axes.set_yscale("symlog", linthresh=1)
                 axes.yaxis.set_major_formatter("{x:g}")
+            axes.set_ylim(0, 1.05 * max(point.mean for curve in curves.values() for point in curve))
 
 
 def ablate(steps: int, episodes: int, seed: int, jobs: int | None, scheduler: str | None) -> Iterator[Row]:
