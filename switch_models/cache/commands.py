@@ -72,11 +72,11 @@ def simulate(
     from switch_models.cache.evaluate import compare, plot_scores, print_scores
     from switch_models.cache.policies import POLICIES
     from switch_models.cache.simulate import parse_sizes, plan
-    from switch_models.cache.traces import join, read_trace
+    from switch_models.cache.traces import Kind, join, read_trace
 
     names = [POLICIES.checked(name) for name in policies or USUAL_POLICIES]
     whole, uncounted = read_trace(trace, key or ()), 0
-    asked = parse_sizes(sizes or (PLOTTED_SIZES if plot else ()), whole, ways)
+    asked = parse_sizes(sizes or (PLOTTED_SIZES if plot and whole.kind != Kind.MEMORY else ()), whole, ways)
     if warm_up and warm_up.endswith("%"):
         uncounted = int(len(whole.requests) * _share("--warm-up", warm_up))
     elif warm_up:
