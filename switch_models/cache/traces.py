@@ -162,7 +162,8 @@ class _Columns:
     def times(self, unit: str) -> NDArray[np.float64]:
         cells = self.cells[unit]
         self._require(cells["is_filled"] & (abs(cells["number"]) < 2**63), cells, f"the time is no number of {unit}")
-        return cells["number"] * _SECONDS_IN[unit]
+        seconds: NDArray[np.float64] = cells["number"] * _SECONDS_IN[unit]
+        return seconds
 
     def integers(self, name: str, most: int, words: Mapping[str, int]) -> NDArray[np.int64]:
         """The word "" stands for an empty cell."""
