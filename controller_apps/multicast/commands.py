@@ -14,7 +14,7 @@ from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
 
 _SOLVERS = "default, fast, exact, spt, pearl, pearl-paper, MODEL.onnx or FILE.py:NAME."
 _LONGEST_TIME_LIMIT = 86400
-_ITERATIONS = {"paper": 150, "graph": 250}
+_ITERATIONS = {"paper": 600, "graph": 200}
 
 
 class Cost(StrEnum):
@@ -67,7 +67,7 @@ def train(
         Form, typer.Option(case_sensitive=False, help="A graph network for any size, or the paper's 10-node matrix.")
     ] = Form.graph,
     iterations: Annotated[
-        int | None, typer.Option(min=1, help="Each has 32 new tasks and 12 updates. Default: 250, or 150 for paper.")
+        int | None, typer.Option(min=1, help="Each has 32 new tasks and 12 updates. Default: 200, or 600 for paper.")
     ] = None,
     seed: Seed = 0,
 ) -> None:

@@ -124,7 +124,9 @@ def _adaptation(pearl: Pearl, problem: Problem) -> dict[str, int]:
         "gap_after_context": len(last.edges),
         "gap_never_adapting": min(len(tree_of(episode)) for episode in pearl.play(task, adapt=False)),
     }
-    if pearl.form == PAPER:  # The order of the matrix's rows is a rule of its own, which learning has to beat.
+    if (
+        pearl.form == PAPER
+    ):  # The order of the matrix's rows is a rule of its own, terminals first, which learning has to beat.
         episode = Episode(task)
         while not episode.is_done:
             episode.step(0)

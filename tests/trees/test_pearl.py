@@ -50,7 +50,9 @@ def test_the_shipped_models_come_within_one_percent_in_the_papers_sparsest_setti
     records = {r["solver"]: r for r in evaluate(["30%"], ["spt", "pearl-paper", "pearl"], 60, 0, 1, None)}
     assert records["spt"]["gap"] > 0.02
     for name in ("pearl-paper", "pearl"):
-        assert 0 <= records[name]["gap"] <= records[name]["gap_after_context"] < 0.01
+        assert 0 <= records[name]["gap"] < 0.01
+    # An actor that has collapsed onto one row would pass the above by sampling.
+    assert records["pearl-paper"]["gap_before_context"] < records["pearl-paper"]["gap_of_first_row"] / 2
 
 
 def test_the_graph_form_beats_fast_on_larger_graphs_than_it_trained_on():

@@ -105,7 +105,10 @@ class Learner:
         values = self._critic(state, latent, *links)
         critic_loss = ((values[torch.arange(len(action)), action] - wanted.unsqueeze(1)) ** 2).mean(dim=0).sum()
         log_policy = self._log_policy(state, allowed, latent.detach(), links)
-        actor_loss = (log_policy.exp() * (temperature * log_policy - values.detach().amin(dim=-1))).sum(dim=1).mean()
+        # SAC's divergence, taken the other way round. The best policy is the same, but SAC's own gradient vanishes
+        # for an action that the actor has given up on, and it soon gives up on all but one row of the matrix.
+        soft_best = (values.detach().amin(dim=-1) / temperature).masked_fill(~allowed, _MASKED).softmax(dim=1)
+        actor_loss = -(soft_best * log_policy).sum(dim=1).mean()
 
         self._optimiser.zero_grad()
         (critic_loss + actor_loss + recipe.kl_weight * divergence).backward()

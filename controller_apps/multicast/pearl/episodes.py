@@ -91,7 +91,6 @@ class Episode:
         nodes, marks, allowed = len(self._link), np.zeros(PAPER_NODES, np.float32), np.zeros(PAPER_NODES, np.bool_)
         marks[:nodes], allowed[:nodes] = 2 * self.in_tree - self.task.graph.is_terminal.astype(int), self._link < np.inf
         marks, adjacency = marks.clip(max=1), self.task.adjacency
-        out_of_touch = ~allowed & (marks <= 0)
-        self._order = np.lexsort([-(adjacency @ out_of_touch), -(adjacency @ (marks < 0)), marks, ~allowed])
+        self._order = np.lexsort([marks, ~allowed])
         self.state = (adjacency + np.diag(marks)).take(self._order, 0).take(self._order, 1)
         self.allowed, self._summary = allowed[self._order], self.state.ravel()
