@@ -14,11 +14,11 @@ import typer
 from flowhelm.core.output import note, print_table
 from flowhelm.learning.intervals import interval
 from mininet_scripts.agents import Agents
-from mininet_scripts.contest import Contest, Outcome, compare
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.scenes import elephants as scene
 from mininet_scripts.system import require_root_and_tools
 from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic.contest import Contest, Outcome, compare
 from topologies.catalogue import load_topology
 from topologies.model import Topology
 

@@ -11,12 +11,12 @@ from typing import Annotated
 import networkx as nx
 import typer
 
-from mininet_scripts.crowd import Crowd
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.scenes import multicast
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.system import require_root_and_tools, wait_until
 from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic.crowd import Crowd
 from topologies.catalogue import load_topology
 from topologies.model import Topology
 

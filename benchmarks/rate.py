@@ -22,11 +22,11 @@ from controller_apps.rate_control.simulate import Case, Sender, simulate
 from controller_apps.rate_control.traces import read_trace
 from flowhelm.core.output import note, print_table
 from flowhelm.learning.sweeps import sweep
-from mininet_scripts.bottleneck import BUFFER_SECONDS, RTT, Bottleneck
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.system import require_root_and_tools, wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import new_port
+from mininet_scripts.traffic.bottleneck import BUFFER_SECONDS, RTT, Bottleneck
+from mininet_scripts.traffic.streams import new_port
 from topologies.catalogue import load_topology
 
 CAPACITY = 20_000_000

@@ -25,7 +25,7 @@ from flowhelm.core.output import note, print_table
 from mininet_scripts import emulation
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.system import require_root_and_tools, run, wait_until
-from mininet_scripts.traffic import Stream, unreached
+from mininet_scripts.traffic.streams import Stream, unreached
 from topologies.catalogue import load_topology
 from topologies.model import Topology
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from controller_apps.fabric.ledger import RESERVABLE_PERCENT
 from flowhelm.core.errors import FlowhelmError, SetupError
 from mininet_scripts.agents import Agents
-from mininet_scripts.bottleneck import PacedTransfer
 from mininet_scripts.controller import ALL_APPS
 from mininet_scripts.faults import Faults
 from mininet_scripts.scenes.multicast import Cast, broadcast, watching
 from mininet_scripts.system import run
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import Transfer, broadcast_copies, new_port, unreached
+from mininet_scripts.traffic.bottleneck import PacedTransfer
+from mininet_scripts.traffic.streams import Transfer, broadcast_copies, new_port, unreached
 from switch_models.pipeline import COOKIE_MARK
 from topologies.model import Topology
 

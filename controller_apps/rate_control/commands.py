@@ -34,10 +34,10 @@ def send(
     as_json: AsJson = False,
 ) -> None:
     """Send a file at a policy's rate. Exits 1 unless the receiver has it whole."""
-    from controller_apps.rate_control import datagrams, transfer
-    from controller_apps.rate_control.addresses import Endpoint
     from controller_apps.rate_control.policies import Kernel, make_policy
-    from controller_apps.rate_control.streams import Source
+    from controller_apps.rate_control.transport import datagrams, transfer
+    from controller_apps.rate_control.transport.addresses import Endpoint
+    from controller_apps.rate_control.transport.streams import Source
 
     if file and duration:
         raise InputError("give a file or a --duration, not both: a file is sent whole")
@@ -73,9 +73,9 @@ def receive(
     """Receive one transfer. The file appears only if all of it came."""
     import socket
 
-    from controller_apps.rate_control import datagrams, transfer
-    from controller_apps.rate_control.addresses import Endpoint
-    from controller_apps.rate_control.streams import Sink
+    from controller_apps.rate_control.transport import datagrams, transfer
+    from controller_apps.rate_control.transport.addresses import Endpoint
+    from controller_apps.rate_control.transport.streams import Sink
 
     endpoint = Endpoint.parse(listen, default_host="")
     if as_json and str(file) == "-":
@@ -100,9 +100,9 @@ def proxy(
     """Pass TCP connections on, and pace what this host sends in them. Runs until it is stopped."""
     import asyncio
 
-    from controller_apps.rate_control.addresses import Endpoint
     from controller_apps.rate_control.policies import POLICIES, make_policy
-    from controller_apps.rate_control.proxy import Proxy
+    from controller_apps.rate_control.transport.addresses import Endpoint
+    from controller_apps.rate_control.transport.proxy import Proxy
 
     here, there = Endpoint.parse(listen, default_host="127.0.0.1"), Endpoint.parse(target)
     make_policy(policy)  # So that one that cannot be made is refused now.

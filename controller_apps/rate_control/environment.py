@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
-from numba import njit, typeof
+from numba import typeof
 from numba.extending import register_jitable
 
 from controller_apps.rate_control import aurora
 from controller_apps.rate_control.links import Link, add_senders, paper_link
 from controller_apps.rate_control.packets import LINK, PACKET, SENDER, Array, advance, begin_interval, end_interval
+from flowhelm.learning.kernels import compiled
 
 STEPS = 400
 LARGEST_ACTION = 40.0  # Doubles or halves the rate.
@@ -63,7 +64,7 @@ class Episodes:
         """To the compiled code itself: numba would check these arrays' types anew at each call, a fifth of a step."""
         state = self.links, self._senders, self._rings, self._schedules, self._facts, self._delays
         arrays = self._actions, *state, self.observations, self.rewards
-        return partial(_step.compile(tuple(map(typeof, (*arrays, 0, 0)))), *arrays)
+        return partial(cast(Any, _step).compile(tuple(map(typeof, (*arrays, 0, 0)))), *arrays)
 
     def _make_room(self, link: Link) -> None:
         more_packets = link.ring_size - self._rings.shape[1]
@@ -113,7 +114,7 @@ def spaces(history: int) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Box]:
     )
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _step(
     actions: Array,
     links: Array,

@@ -8,12 +8,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from controller_apps.rate_control.cubic import BACK_OFF, cubic_window
 from controller_apps.rate_control.monitor import Interval
+from flowhelm.learning.kernels import compiled
 
 Record = Any  # One element of an array with one of the types below.
 Array = NDArray[Any]
@@ -41,7 +41,7 @@ _SECONDS_BETWEEN_STALLS = 0.5
 register_jitable(cubic_window)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def advance(link: Record, senders: Array, ring: Array, schedule: Array, delays: Array) -> int:
     """Runs until some sender's interval ends, and says whose. The ring's length is a power of two."""
     due, mask = 0, len(ring) - 1
@@ -92,7 +92,7 @@ def advance(link: Record, senders: Array, ring: Array, schedule: Array, delays: 
             delays[min(int(math.sqrt((leaves_at - now) * 1e6)), len(delays) - 1)] += 1
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def end_interval(sender: Record, share: float) -> Interval:
     late_acks, rise = sender.acked - sender.early_acks, 0.0
     if sender.early_acks and late_acks:
@@ -107,7 +107,7 @@ def end_interval(sender: Record, share: float) -> Interval:
     )
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def begin_interval(sender: Record, rate: float, seconds: float) -> None:
     now = sender.interval_start = sender.interval_end
     sender.interval_end = now + seconds
@@ -120,7 +120,7 @@ def begin_interval(sender: Record, rate: float, seconds: float) -> None:
         sender.window, sender.next_send = 1, now + 0.2
 
 
-@njit(cache=True)
+@compiled()
 def delay_percentile(delays: Array, fraction: float) -> float:
     left = fraction * delays.sum()
     for index in range(len(delays)):
@@ -130,14 +130,14 @@ def delay_percentile(delays: Array, fraction: float) -> float:
     return math.nan
 
 
-@njit(cache=True)
+@compiled()
 def uniform(link: Record) -> float:
     """Knuth's linear congruential generator. Each link has its own, so threads repeat their results."""
     link.random = link.random * 6364136223846793005 + 1442695040888963407
     return float((link.random >> 11 & 2**53 - 1) / 2**53)
 
 
-@njit(cache=True, error_model="numpy", forceinline=True)
+@compiled(error_model="numpy", forceinline=True)
 def _take_turn(link: Record, schedule: Array, now: float) -> float:
     """When a packet that joins the queue now leaves it. `Capacity` explains the schedule."""
     turn: float = max(now, link.free_at)
@@ -153,7 +153,7 @@ def _take_turn(link: Record, schedule: Array, now: float) -> float:
             return turn
 
 
-@njit(cache=True, error_model="numpy", forceinline=True)
+@compiled(error_model="numpy", forceinline=True)
 def _ack_time(link: Record, leaves_at: float) -> float:
     arrival = leaves_at + link.rtt
     if link.jitter:
@@ -165,7 +165,7 @@ def _ack_time(link: Record, leaves_at: float) -> float:
     return float(link.last_ack)
 
 
-@njit(cache=True, error_model="numpy", forceinline=True)
+@compiled(error_model="numpy", forceinline=True)
 def _count_sent(sender: Record, now: float) -> None:
     sender.sent += 1
     sender.total_sent += 1
@@ -178,7 +178,7 @@ def _count_sent(sender: Record, now: float) -> None:
         sender.next_send = math.inf
 
 
-@njit(cache=True, error_model="numpy", forceinline=True)
+@compiled(error_model="numpy", forceinline=True)
 def _acknowledge(sender: Record, packet: Record) -> None:
     now, rtt = packet.acked_at, packet.acked_at - packet.sent_at
     sender.acked += 1
@@ -192,7 +192,7 @@ def _acknowledge(sender: Record, packet: Record) -> None:
         _run_cubic(sender, packet)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _run_cubic(sender: Record, packet: Record) -> None:
     now, rtt = packet.acked_at, packet.acked_at - packet.sent_at
     if packet.sent_at < sender.recovers_at:
@@ -207,7 +207,7 @@ def _run_cubic(sender: Record, packet: Record) -> None:
     sender.next_send = now if sender.in_flight + 1 <= sender.window else math.inf
 
 
-@njit(cache=True)
+@compiled()
 def _back_off(sender: Record, now: float) -> None:
     is_yielding = sender.window < sender.last_peak
     sender.last_peak = sender.window * ((1 + BACK_OFF) / 2 if is_yielding else 1)

@@ -18,12 +18,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Self
 
-from controller_apps.rate_control.control import Control, log
-from controller_apps.rate_control.hints import Address, Reporter
 from controller_apps.rate_control.messages import REPORT_SECONDS, Ports
 from controller_apps.rate_control.monitor import SHORTEST_INTERVAL, Interval, first_pace
 from controller_apps.rate_control.policies import POLICIES, Kernel, MakePolicy
-from controller_apps.rate_control.tcp import CLOSE_WAIT, ESTABLISHED, Throttle
+from controller_apps.rate_control.transport.control import Control, log
+from controller_apps.rate_control.transport.hints import Address, Reporter
+from controller_apps.rate_control.transport.tcp import CLOSE_WAIT, ESTABLISHED, Throttle
 from flowhelm.core.errors import InputError, SetupError
 
 _SECONDS_PER_BUSY_FLOW = 0.0004  # With many flows the intervals stretch, so that the thread takes a fifth of a core.

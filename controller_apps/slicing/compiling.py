@@ -63,17 +63,18 @@ class Kernel:
 
 @cache
 def _compile() -> Callable[..., kernel.Outcome]:
-    import numba
     from numba.extending import register_jitable
+
+    from flowhelm.learning.kernels import compiled
 
     for helper in filter(isfunction, vars(kernel).values()):
         if helper.__module__ == kernel.__name__:
             register_jitable(helper)
-    compiled: Callable[..., kernel.Outcome] = numba.njit(cache=True)(kernel.embed)
+    embed = compiled()(kernel.embed)
     demand = Demand("", "", Blueprint([Part("", 0, ["core"])], []), 0)
     graph = Substrate([Node("", "core", 0)], []).graph
-    compiled(graph, demand.blueprint.shape, demand.traffic, np.empty((1, 0), np.int64), kernel.COMPACT)
-    return compiled
+    embed(graph, demand.blueprint.shape, demand.traffic, np.empty((1, 0), np.int64), kernel.COMPACT)
+    return embed
 
 
 run_kernel = Kernel()

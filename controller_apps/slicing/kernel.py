@@ -1,7 +1,6 @@
 """Places a slice's functions and routes its links, on arrays. Nothing here changes the substrate.
 
 This is plain Python that numba can compile, so a controller embeds with it before, and without, loading numba.
-It is one file because numba's cache notices changes only in the file of the function that it compiled.
 """
 
 from typing import NamedTuple

@@ -8,10 +8,10 @@ import numpy as np
 
 from mininet_scripts.agents import Agents
 from mininet_scripts.emulation import ovs_ofctl
-from mininet_scripts.replay import replay
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import unreached
+from mininet_scripts.traffic.replay import replay
+from mininet_scripts.traffic.streams import unreached
 from switch_models.agent.bridges import agent_port_name
 from switch_models.cache.requests import Records, make_requests
 from switch_models.cache.simulate import plan, simulate

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.contest import Contest, Outcomes, compare
-from mininet_scripts.pcap import capturing
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import unreached
-from mininet_scripts.workloads import ShortFlows, draw_short_flows, send_new_flows
+from mininet_scripts.traffic.contest import Contest, Outcomes, compare
+from mininet_scripts.traffic.many_flows import ShortFlows, draw_short_flows, send_new_flows
+from mininet_scripts.traffic.pcap import capturing
+from mininet_scripts.traffic.streams import unreached
 from switch_models.agent.bridges import agent_port_name
 from switch_models.flows import collected, features
 from switch_models.flows.extraction import read_flows

@@ -13,11 +13,11 @@ from typing import Any
 
 import networkx as nx
 
-from mininet_scripts.capture import Capture
 from mininet_scripts.emulation import ovs_ofctl
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.testbed import Crossing, Testbed
-from mininet_scripts.traffic import Stream, broadcast_copies, new_port, open_socket, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.streams import Stream, broadcast_copies, new_port, open_socket, unreached
 
 # All hosts share the kernel's neighbour table, which holds 1,024 entries by default.
 _MOST_PAIRS = 240

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from flowhelm.core.errors import SetupError
-from mininet_scripts.capture import Capture
-from mininet_scripts.crowd import Crowd
-from mininet_scripts.group_traffic import Feed, Receiver, Tap, speak_older_versions
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import Stream, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.crowd import Crowd
+from mininet_scripts.traffic.groups import Feed, Receiver, Tap, speak_older_versions
+from mininet_scripts.traffic.streams import Stream, unreached
 
 APPS = ("controller_apps.multicast",)
 
@@ -161,7 +161,7 @@ def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver
     """The stream is moved to a bad tree, to the shortest paths that PIM would take, and to the default solver's."""
     links = {}
     with watching(feed, staying) as faults:
-        for solver in ("mininet_scripts.winding:depth_first", "spt", "default"):
+        for solver in ("mininet_scripts.scenes.winding:depth_first", "spt", "default"):
             testbed.configure(multicast={"solver": solver, "min_saving": 0})
             _wait_for_stream(testbed, feed, lambda stream: stream["solved"], "solve the tree")
             links[solver] = _links_crossed(testbed, feed)

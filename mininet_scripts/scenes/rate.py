@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 
 from controller_apps.rate_control.shares import jain_index
-from mininet_scripts.bottleneck import Bottleneck
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.testbed import Testbed
+from mininet_scripts.traffic.bottleneck import Bottleneck
 
 APPS = ("controller_apps.rate_control",)
 

@@ -13,7 +13,7 @@ from mininet_scripts.emulation import dump_entries
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.scenes.slice_paths import on_their_paths
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import new_port
+from mininet_scripts.traffic.streams import new_port
 from switch_models.pipeline import Kind, Owner
 
 _REQUESTS = 48

@@ -4,10 +4,10 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from mininet_scripts.capture import Capture
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import Stream, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.streams import Stream, unreached
 
 _PACKETS_A_SECOND = 200
 

@@ -10,13 +10,13 @@ from typing import Any
 import networkx as nx
 
 from flowhelm.core.errors import RefusedError
-from mininet_scripts.capture import Capture
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.scenes.slice_admission import bursts
 from mininet_scripts.scenes.slice_paths import on_their_paths
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Crossing, Testbed
-from mininet_scripts.traffic import Stream, Transfer, new_port, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.streams import Stream, Transfer, new_port, unreached
 
 _WARM_UP_SECONDS = 2
 _FLOOD_SECONDS = 8

@@ -10,14 +10,14 @@ from typing import Any
 import networkx as nx
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.bottleneck import PacedTransfer
 from mininet_scripts.controller import ALL_APPS
-from mininet_scripts.group_traffic import Tap
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.scenes.multicast import Cast, broadcast, watching
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Crossing, Testbed
-from mininet_scripts.traffic import FULL_FRAME, FULL_PAYLOAD, Stream, Transfer, new_port, unreached
+from mininet_scripts.traffic.bottleneck import PacedTransfer
+from mininet_scripts.traffic.groups import Tap
+from mininet_scripts.traffic.streams import FULL_FRAME, FULL_PAYLOAD, Stream, Transfer, new_port, unreached
 
 APPS = ALL_APPS
 TOPOLOGY = "topozoo/Abilene"

@@ -3,11 +3,8 @@
 numba caches neither jitclasses nor functions that are passed as arguments, but it does cache by a tuple's type.
 """
 
-import sys
 import threading
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -16,6 +13,7 @@ import numpy as np
 from numba.extending import overload_method, register_jitable
 
 from flowhelm.core.output import note
+from flowhelm.learning.kernels import compiled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +40,7 @@ def inlined(function: F) -> F:
 
 def kernel(function: F) -> F:
     """For a function that Python calls."""
-    return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    return compiled(**_OPTIONS)(function)
 
 
 def compile_for(function: F, policy: type, *examples: object) -> F:
@@ -60,22 +58,10 @@ def compile_for(function: F, policy: type, *examples: object) -> F:
 
 
 def _copy_for(function: Any, policy: type) -> Any:
-    """With a cache file of its own. numba watches one source file, so the name covers the others."""
-    sources = _sources(function.__module__, set()) | _sources(policy.__module__, set())
-    digest = zlib.crc32(b"".join(Path(str(sys.modules[name].__file__)).read_bytes() for name in sorted(sources)))
+    """With a cache file of its own, so that loading one policy reads no other's."""
     copy = FunctionType(function.__code__, function.__globals__)
-    copy.__qualname__ = f"{function.__name__}_{policy.__name__}_{digest:x}"
+    copy.__qualname__ = f"{function.__name__}_{policy.__name__}"
     return kernel(copy)
-
-
-def _sources(module: str, found: set[str]) -> set[str]:
-    """It, and the modules of this package from which it has imported a class or function."""
-    found.add(module)
-    for value in vars(sys.modules[module]).values():
-        home = getattr(value, "__module__", "")
-        if home.startswith(str(__package__)) and home not in found:
-            _sources(home, found)
-    return found
 
 
 def _add_methods() -> None:

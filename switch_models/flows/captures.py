@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from flowhelm.core.errors import InputError
 from flowhelm.core.files import CutOffError, read_chunks
 from flowhelm.core.output import note
 from flowhelm.core.progress import progress
+from flowhelm.learning.kernels import compiled
 from switch_models.flows.packets import ETHERNET, FRAME, LINK_TYPES, Bytes, big_endian, parse
 from switch_models.flows.records import SECOND, Records
 
@@ -173,13 +173,13 @@ class _Reader:
         return InputError(f"{self._path}: damaged at byte {self.position + at:,}: a record's header is impossible")
 
 
-@njit(cache=True)
+@compiled()
 def _word(data: Bytes, at: int, is_big: bool) -> int:
     value = big_endian(data, at, 4)
     return value if is_big else (value & 0xFF) << 24 | (value & 0xFF00) << 8 | value >> 8 & 0xFF00 | value >> 24
 
 
-@njit(cache=True)
+@compiled()
 def _pcap_frames(data: Bytes, at: int, is_big: bool, tick: int, link: int, frames: Records) -> tuple[int, int, int]:
     count = 0
     while at + 16 <= len(data) and count < len(frames):
@@ -196,7 +196,7 @@ def _pcap_frames(data: Bytes, at: int, is_big: bool, tick: int, link: int, frame
     return at, count, _PAUSED
 
 
-@njit(cache=True)
+@compiled()
 def _pcapng_frames(
     data: Bytes, at: int, is_big: bool, interfaces: NDArray[np.int64], frames: Records
 ) -> tuple[int, int, int]:

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from flowhelm.learning.kernels import compiled
 from switch_models.flows.records import ELEPHANT_BYTES, HEAD_PACKETS, MEMORIES, Records
 from switch_models.flows.tracker import Integers, mix
 
@@ -35,7 +35,7 @@ class History:
         _replay(self._rows, heads, sizes, events)
 
 
-@njit(cache=True)
+@compiled()
 def _kin(head: np.void) -> tuple[int, ...]:
     """A hash for each of `KIN`. The lower port is taken for the server's, and the two directions are kept apart."""
     key = head["key"]
@@ -62,7 +62,7 @@ def _kin(head: np.void) -> tuple[int, ...]:
     )
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _place_of(rows: Records, kin: int) -> int:
     """Its row, or else the one to give it."""
     first = stalest = (kin >> 32 & 0xFFFFFFFF) * (len(rows) - _WAYS) >> 32
@@ -74,12 +74,12 @@ def _place_of(rows: Records, kin: int) -> int:
     return stalest
 
 
-@njit(cache=True)
+@compiled()
 def _scaled(value: float) -> float:
     return min(8 * math.log2(max(value, 2)), 255)
 
 
-@njit(cache=True)
+@compiled()
 def _replay(rows: Records, heads: Records, sizes: Integers, events: Integers) -> None:
     for event in events:
         head, size = heads[max(event, ~event)], sizes[max(event, ~event)]

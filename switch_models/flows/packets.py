@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
+from flowhelm.learning.kernels import compiled
 from switch_models.flows.records import PACKET, TCP, UDP, Records
 
 Bytes = NDArray[np.uint8]
@@ -41,7 +41,7 @@ def parse_frames(contents: Sequence[bytes], times: ArrayLike, lengths: ArrayLike
     return parse(b"".join(contents), frames)
 
 
-@njit(cache=True)
+@compiled()
 def big_endian(data: Bytes, at: int, width: int) -> int:
     value = 0
     for offset in range(width):
@@ -49,7 +49,7 @@ def big_endian(data: Bytes, at: int, width: int) -> int:
     return value
 
 
-@njit(cache=True)
+@compiled()
 def _find_ip(data: Bytes, at: int, end: int, link: int) -> int:
     """Where the IP header starts, or `end` if the frame has none."""
     if link in _RAW_IP:
@@ -72,7 +72,7 @@ def _find_ip(data: Bytes, at: int, end: int, link: int) -> int:
     return end
 
 
-@njit(cache=True)
+@compiled()
 def _find_transport(data: Bytes, at: int, end: int, proto: int) -> tuple[int, int]:
     """Steps over extension headers, and returns the place and protocol of what follows."""
     while at + 8 <= end:
@@ -88,7 +88,7 @@ def _find_transport(data: Bytes, at: int, end: int, proto: int) -> tuple[int, in
     return at, proto
 
 
-@njit(cache=True)
+@compiled()
 def _parse(data: Bytes, frames: Records, packets: Records) -> int:
     count = 0
     for index in range(len(frames)):

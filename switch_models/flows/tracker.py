@@ -4,9 +4,9 @@ import secrets
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from flowhelm.learning.kernels import compiled
 from switch_models.flows.records import HEAD, HEAD_PACKETS, IDLE, SAMPLE, Records
 
 Integers = NDArray[np.int64]
@@ -62,32 +62,32 @@ class FlowTracker:
         return Tracked(heads[:count].copy(), completing[:count], numbers)
 
 
-@njit(cache=True)
+@compiled()
 def mix(state: int, word: int) -> int:
     """One step of a hash."""
     state = (state ^ word) * 0x2545F4914F6CDD1D
     return state ^ (state >> 32 & 0xFFFFFFFF)
 
 
-@njit(cache=True)
+@compiled()
 def _bucket(key: tuple[int, ...], salt: int, buckets: int) -> int:
     for word in key:
         salt = mix(salt, word)
     return mix(salt, 0) & (buckets - 1)
 
 
-@njit(cache=True)
+@compiled()
 def _key_of(record: np.void) -> tuple[int, ...]:
     key = record["key"]
     return key[0], key[1], key[2], key[3], key[4]
 
 
-@njit(cache=True)
+@compiled()
 def _reversed(key: tuple[int, ...]) -> tuple[int, ...]:
     return key[2], key[3], key[0], key[1], key[4] >> 32 << 32 | (key[4] & 0xFFFF) << 16 | key[4] >> 16 & 0xFFFF
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _find(slots: Records, buckets: NDArray[np.int32], salt: int, key: tuple[int, ...]) -> int:
     index = int(buckets[_bucket(key, salt, len(buckets))])
     while index and _key_of(slots[index]) != key:
@@ -95,7 +95,7 @@ def _find(slots: Records, buckets: NDArray[np.int32], salt: int, key: tuple[int,
     return index
 
 
-@njit(cache=True)
+@compiled()
 def _claim(slots: Records, buckets: NDArray[np.int32], counts: Integers, salt: int, packet: np.void) -> int:
     """A slot for a new key: the oldest if its flow is long over or all are in use, and else a fresh one."""
     index = int(slots[0]["newer"])
@@ -122,7 +122,7 @@ def _claim(slots: Records, buckets: NDArray[np.int32], counts: Integers, salt: i
     return index
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _make_newest(slots: Records, index: int) -> None:
     slot = slots[index]
     slots[slot["older"]]["newer"], slots[slot["newer"]]["older"] = slot["newer"], slot["older"]
@@ -130,7 +130,7 @@ def _make_newest(slots: Records, index: int) -> None:
     slots[slot["older"]]["newer"] = slots[0]["older"] = index
 
 
-@njit(cache=True)
+@compiled()
 def _fill(head: np.void, slot: np.void) -> None:
     for word in range(5):
         head["key"][word] = slot["key"][word]
@@ -139,7 +139,7 @@ def _fill(head: np.void, slot: np.void) -> None:
         head["forward"][place] = slot["samples"][place]
 
 
-@njit(cache=True)
+@compiled()
 def _fill_replies(replies: Records, slot: np.void, reverse: np.void) -> None:
     if abs(slot["start"] + slot["age"] - reverse["start"] - reverse["age"]) <= _REMEMBERED:
         for place in range(reverse["seen"]):
@@ -147,7 +147,7 @@ def _fill_replies(replies: Records, slot: np.void, reverse: np.void) -> None:
             replies[place]["at"] += (reverse["start"] - slot["start"]) // 1000
 
 
-@njit(cache=True)
+@compiled()
 def _feed(
     slots: Records,
     buckets: NDArray[np.int32],

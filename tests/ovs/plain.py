@@ -8,7 +8,7 @@ from mininet.node import OVSSwitch, RemoteController
 
 from mininet_scripts.controller import Controller
 from mininet_scripts.emulation import add_cable, prepare_host, start_open_vswitch
-from mininet_scripts.traffic import broadcast_copies, unreached
+from mininet_scripts.traffic.streams import broadcast_copies, unreached
 from tests.programs.support import command
 
 

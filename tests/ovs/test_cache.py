@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.capture import Capture
 from mininet_scripts.emulation import ovs_ofctl
-from mininet_scripts.replay import replay
 from mininet_scripts.scenes import cache as scene
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import Stream, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.replay import replay
+from mininet_scripts.traffic.streams import Stream, unreached
 from switch_models.agent.bridges import agent_port_name
 from switch_models.cache.requests import make_requests
 from tests.programs.support import EXAMPLES

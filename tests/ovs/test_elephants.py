@@ -15,12 +15,12 @@ from scapy.layers.l2 import Dot1Q, Ether
 
 from controller_apps.elephants.policies import MODELS
 from mininet_scripts.agents import Agents
-from mininet_scripts.capture import Capture
 from mininet_scripts.emulation import ipv6_address, ovs_ofctl
 from mininet_scripts.system import run, wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import Stream, drain, new_port, open_socket, unreached
-from mininet_scripts.workloads import open_raw_socket
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.many_flows import open_raw_socket
+from mininet_scripts.traffic.streams import Stream, drain, new_port, open_socket, unreached
 from switch_models.agent.messages import RECORDS, Subject, encode
 from switch_models.flows import collected
 from switch_models.flows.records import flow_keys

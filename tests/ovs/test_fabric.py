@@ -12,11 +12,11 @@ from random import Random
 import pytest
 
 from controller_apps.fabric.rules import PORT_LIMITS
-from mininet_scripts.capture import Capture
 from mininet_scripts.emulation import cut, dump_entries, ipv6_address, ovs_ofctl, prepare_host, silenced
 from mininet_scripts.sandbox import OVS_DIR
 from mininet_scripts.system import run, wait_until
-from mininet_scripts.traffic import Stream, Transfer, new_port, open_socket, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.streams import Stream, Transfer, new_port, open_socket, unreached
 from switch_models.pipeline import PROBE_ETH_TYPE, MeterBlock
 from tests.logic.world import arp_frame, ring
 from tests.ovs.plain import Plain, ends, pings

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 import pytest
 
 from mininet_scripts.emulation import cut, dump_entries, prepare_host
-from mininet_scripts.group_traffic import Feed, Tap, join_all, speak_older_versions
 from mininet_scripts.scenes import multicast as scene
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import drain, open_socket, unreached
+from mininet_scripts.traffic.groups import Feed, Tap, join_all, speak_older_versions
+from mininet_scripts.traffic.streams import drain, open_socket, unreached
 from tests.logic.world import ring
 from tests.ovs.plain import Plain, ends
 from topologies.catalogue import load_topology

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import pytest
 
 from controller_apps.rate_control.shim import pace
-from mininet_scripts.bottleneck import Bottleneck
 from mininet_scripts.emulation import ipv6_address
 from mininet_scripts.sandbox import in_network_namespace
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import Stream, open_socket
+from mininet_scripts.traffic.bottleneck import Bottleneck
+from mininet_scripts.traffic.streams import Stream, open_socket
 from tests.programs.support import BIN
 from topologies.catalogue import load_topology
 

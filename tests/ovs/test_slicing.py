@@ -7,11 +7,11 @@ from contextlib import suppress
 import pytest
 
 from flowhelm.core.errors import RefusedError
-from mininet_scripts.capture import Capture
 from mininet_scripts.emulation import cut, dump_entries
 from mininet_scripts.shaping import queue_commands, redirect_commands
 from mininet_scripts.system import run, run_batch, wait_until
-from mininet_scripts.traffic import Stream, open_socket, unreached
+from mininet_scripts.traffic.capture import Capture
+from mininet_scripts.traffic.streams import Stream, open_socket, unreached
 from tests.logic.world import ring
 from tests.ovs.plain import Plain, pings
 

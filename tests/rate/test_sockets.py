@@ -12,14 +12,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
-from controller_apps.rate_control import datagrams, hints, tcp, transfer
-from controller_apps.rate_control.addresses import Endpoint
 from controller_apps.rate_control.messages import Hint, Hints, Ports, Report, Status
 from controller_apps.rate_control.monitor import Pace
 from controller_apps.rate_control.policies import POLICIES, make_policy
-from controller_apps.rate_control.proxy import Proxy
 from controller_apps.rate_control.shim import pace
-from controller_apps.rate_control.streams import Source
+from controller_apps.rate_control.transport import datagrams, hints, tcp, transfer
+from controller_apps.rate_control.transport.addresses import Endpoint
+from controller_apps.rate_control.transport.proxy import Proxy
+from controller_apps.rate_control.transport.streams import Source
 from flowhelm.core.errors import InputError, RefusedError
 from mininet_scripts.system import wait_until
 

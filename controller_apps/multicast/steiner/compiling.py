@@ -1,7 +1,4 @@
-"""How the solvers' loops are compiled.
-
-numba's cache watches only a kernel's own file. After changing a helper that other files use, delete `__pycache__`.
-"""
+"""How the solvers' loops are compiled."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, get_type_hints
@@ -10,6 +7,7 @@ import numba
 from numba.core import types
 
 from controller_apps.multicast.steiner.problem import Flags, Floats, Ints, Pairs
+from flowhelm.learning.kernels import compiled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +25,7 @@ _named_tuple: Any = types.BaseTuple.from_types
 
 def kernel(function: F) -> F:
     """Compiled on import, for the annotated types alone, so that no compile can fall within a time limit."""
-    return cast(F, _njit([_field_types(function)], cache=True, nogil=True, no_cfunc_wrapper=True)(function))
+    return compiled([_field_types(function)], nogil=True, no_cfunc_wrapper=True)(function)
 
 
 def helper(function: F) -> F:

@@ -6,12 +6,12 @@ import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
-from controller_apps.rate_control import tcp
-from controller_apps.rate_control.addresses import PATIENCE_SECONDS, Endpoint, cause
-from controller_apps.rate_control.control import log
-from controller_apps.rate_control.hints import is_loopback
 from controller_apps.rate_control.policies import MakePolicy
 from controller_apps.rate_control.shim import Pacing, pace
+from controller_apps.rate_control.transport import tcp
+from controller_apps.rate_control.transport.addresses import PATIENCE_SECONDS, Endpoint, cause
+from controller_apps.rate_control.transport.control import log
+from controller_apps.rate_control.transport.hints import is_loopback
 from flowhelm.core.errors import InputError
 
 _CHUNK_BYTES = 2**17

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
-from mininet_scripts.group_traffic import join_all, send_to_each
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import drain, new_port, open_socket
+from mininet_scripts.traffic.groups import join_all, send_to_each
+from mininet_scripts.traffic.streams import drain, new_port, open_socket
 
 _FIRST_GROUP = IPv4Address("239.100.0.1")
 # Each first packet is flooded, and takes the slow path of every switch, all of which share one process.

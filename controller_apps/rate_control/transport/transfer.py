@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import accumulate
 
-from controller_apps.rate_control import tcp
-from controller_apps.rate_control.addresses import PATIENCE_SECONDS, Endpoint, cause
 from controller_apps.rate_control.monitor import Interval
 from controller_apps.rate_control.policies import MakePolicy
 from controller_apps.rate_control.shim import pace
-from controller_apps.rate_control.streams import Source
+from controller_apps.rate_control.transport import tcp
+from controller_apps.rate_control.transport.addresses import PATIENCE_SECONDS, Endpoint, cause
+from controller_apps.rate_control.transport.streams import Source
 from flowhelm.core.errors import RefusedError
 
 _CHUNK_BYTES = 2**16

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mininet_scripts.sandbox import in_network_namespace
-from mininet_scripts.traffic import FULL_PAYLOAD, new_port, open_socket
+from mininet_scripts.traffic.streams import FULL_PAYLOAD, new_port, open_socket
 from switch_models.flows.records import HEAD_PACKETS
 
 Pair = tuple[Any, Any]

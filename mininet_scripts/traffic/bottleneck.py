@@ -11,16 +11,15 @@ import numpy as np
 
 from controller_apps.rate_control.shim import Pacing, pace
 from flowhelm.core.errors import InputError
-from mininet_scripts.impairment import impaired
 from mininet_scripts.sandbox import in_network_namespace
 from mininet_scripts.shaping import set_buffers
 from mininet_scripts.testbed import Testbed
-from mininet_scripts.traffic import FULL_PAYLOAD, Stream, Transfer, new_port, unreached
+from mininet_scripts.traffic.impairment import impaired
+from mininet_scripts.traffic.streams import FULL_FRAME, FULL_PAYLOAD, Stream, Transfer, new_port, unreached
 
 RTT = 0.03
 BUFFER_SECONDS = 0.12  # 300 KB at 20 Mbit/s.
 _PROBES_PER_SECOND = 100
-_FULL_FRAME = 1518
 
 
 class PacedTransfer(Transfer):
@@ -71,7 +70,7 @@ class Bottleneck:
         self.capacity: int = min(
             link["capacity"] for link in links if [*link["ends"]] in self.path or link["ends"][::-1] in self.path
         )
-        self.best_goodput = self.capacity * FULL_PAYLOAD / _FULL_FRAME
+        self.best_goodput = self.capacity * FULL_PAYLOAD / FULL_FRAME
         set_buffers(round(self.capacity * BUFFER_SECONDS / 8))
 
     def delayed(self, rtt: float = RTT) -> AbstractContextManager[None]:

@@ -15,13 +15,13 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from enum import IntEnum
 
-from controller_apps.rate_control.addresses import Endpoint
-from controller_apps.rate_control.control import Control
-from controller_apps.rate_control.hints import Reporter
 from controller_apps.rate_control.messages import REPORT_SECONDS, Ports
 from controller_apps.rate_control.monitor import Interval, Policy, first_pace
-from controller_apps.rate_control.streams import Source
-from controller_apps.rate_control.transfer import Summary
+from controller_apps.rate_control.transport.addresses import Endpoint
+from controller_apps.rate_control.transport.control import Control
+from controller_apps.rate_control.transport.hints import Reporter
+from controller_apps.rate_control.transport.streams import Source
+from controller_apps.rate_control.transport.transfer import Summary
 from controller_apps.rate_control.vivace import Vivace
 from flowhelm.core.errors import RefusedError
 

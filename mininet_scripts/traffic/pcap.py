@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mininet_scripts.traffic import make_roomy
+from mininet_scripts.traffic.streams import make_roomy
 
 _EVERY_PROTOCOL, _SO_TIMESTAMPNS = 3, 35
 _SNAP_BYTES = 256

@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from typing import Any
 
 from mininet_scripts.emulation import ipv6_address
-from mininet_scripts.traffic import (
+from mininet_scripts.traffic.streams import (
     Arrival,
     Numbered,
     drain_stamped,

@@ -13,8 +13,8 @@ import numpy as np
 
 from mininet_scripts.system import run
 from mininet_scripts.testbed import Crossing, Testbed
-from mininet_scripts.traffic import unreached
-from mininet_scripts.workloads import MICE_SHARE, LongFlows, Pair, ShortFlows, draw_short_flows
+from mininet_scripts.traffic.many_flows import MICE_SHARE, LongFlows, Pair, ShortFlows, draw_short_flows
+from mininet_scripts.traffic.streams import unreached
 from switch_models.pipeline import Lane
 
 _MOST_FLOWS = 16  # At 5 Mbit/s, what a software switch carries on half a core.

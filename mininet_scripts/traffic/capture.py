@@ -6,7 +6,7 @@ import threading
 from typing import NamedTuple, Self
 
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, in_network_namespace
-from mininet_scripts.traffic import drain, make_roomy
+from mininet_scripts.traffic.streams import drain, make_roomy
 from switch_models.queues import UPF_PORT_SUFFIX
 
 _EVERY_PROTOCOL = 3

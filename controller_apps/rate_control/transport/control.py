@@ -2,10 +2,10 @@
 
 import logging
 
-from controller_apps.rate_control.hints import Reporter
 from controller_apps.rate_control.messages import Ports, Status
 from controller_apps.rate_control.monitor import Interval, Pace, Policy
 from controller_apps.rate_control.policies import ask, follows_hints
+from controller_apps.rate_control.transport.hints import Reporter
 from flowhelm.core.plugins import explain
 
 log = logging.getLogger("rate")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mininet_scripts.traffic import drain, new_port, open_socket
-from mininet_scripts.workloads import open_raw_socket
+from mininet_scripts.traffic.many_flows import open_raw_socket
+from mininet_scripts.traffic.streams import drain, new_port, open_socket
 from switch_models.cache.requests import Records
 from switch_models.flows.records import UDP
 

@@ -1,0 +1,1 @@
+"""What runs on a host, beneath the shim and the commands that send real traffic."""
