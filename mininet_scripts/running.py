@@ -2,6 +2,7 @@
 
 import importlib
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -37,6 +38,8 @@ def run_scenes(scenes: Sequence[str], topology: Topology | None, as_json: bool, 
     if topology and (len(topology.attached_hosts) < 2 or not nx.is_connected(topology.graph)):
         raise InputError("scenes need a connected topology with at least two hosts")
     require_root_and_tools()
+    # Or a scene would measure the network while numba takes the CPU.
+    subprocess.run([sys.executable, "-P", "-m", "flowhelm.cli", "compile"], check=False)
     statuses, recordings = [], []
     with writing(report) if report else nullcontext() as draft:
         for scene in scenes:

@@ -40,3 +40,10 @@ def make_policy(name: str, quotas: bool = True) -> Policy:
     if isinstance(policy, weights.Weighted):
         policy.quotas &= quotas
     return policy
+
+
+def warm_up() -> None:
+    """Compiles the embedder."""
+    from controller_apps.slicing.compiling import run_kernel
+
+    run_kernel.compile()

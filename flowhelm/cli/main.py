@@ -16,16 +16,17 @@ COMMANDS = {
     "testbed": ("mininet_scripts.commands:testbed", "Run Mininet and Open vSwitch in private namespaces."),
     "flows": ("controller_apps.fabric.commands:flows", "Show flow tables, with names, owners and counters."),
     "trace": ("controller_apps.fabric.commands:trace", "Show the way that a packet takes."),
+    "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
     "slices": ("controller_apps.slicing.commands:slices", "Ask for 5G slices, and simulate and train their admission."),
+    "multicast": ("controller_apps.multicast.commands:multicast", "Show groups, and build multicast trees."),
     "elephants": ("controller_apps.elephants.commands:elephants", "Find elephant flows, in a capture or live."),
     "agent": ("switch_models.agent.commands:agent", "Run the switch agent, which spots elephants at the switches."),
     "cache": ("switch_models.cache.commands:cache", "Simulate, train and explain cache replacement."),
-    "dashboard": ("controller_apps.api.commands:dashboard", "Open the running controller to this machine's browser."),
+    "rate": ("controller_apps.rate_control.commands:rate", "Pace transfers, and simulate and train rate policies."),
     "check": ("flowhelm.cli.configuring:check", "Check a config file."),
     "reload": ("flowhelm.cli.configuring:reload", "Have the controller read its config file again."),
     "doctor": ("mininet_scripts.commands:doctor", "Say what this machine lacks, and how to get it."),
-    "rate": ("controller_apps.rate_control.commands:rate", "Pace transfers, and simulate and train rate policies."),
-    "multicast": ("controller_apps.multicast.commands:multicast", "Show groups, and build multicast trees."),
+    "compile": ("flowhelm.cli.compiling:compile_loops", "Compile the hot loops now, and not at their first use."),
 }
 
 
