@@ -93,3 +93,39 @@ def test_doctor_names_a_missing_package(tmp_path):
 def test_the_shell_completes_commands_and_options(typed, offer):
     asked = {"_FLOWHELM_COMPLETE": "complete_bash", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
     assert command("flowhelm", env=os.environ | asked).stdout.split() == [offer]
+
+
+ROUTES = {"slicing": "/slices", "multicast": "/groups", "elephants": "/elephants", "rate_control": "/paced"}
+
+
+@pytest.mark.parametrize(
+    "apps", [*([app] for app in ROUTES), [*reversed(ROUTES), "api", "fabric", "slicing"]], ids="+".join
+)
+def test_apps_run_alone_and_together_in_any_order(launch, apps):
+    controller = launch(*(f"controller_apps.{app}" for app in apps))
+    with shake_hands(controller.port, 1):
+        assert wait_until(lambda: controller.api.get("/network")["switches"], 10)
+        served = {
+            app for app, route in ROUTES.items() if http_request(controller, route, controller.api.token())[0] == 200
+        }
+        assert served == {each["app"] for each in controller.api.get("/decisions")} == ROUTES.keys() & apps
+    assert "Traceback" not in controller.log()
+
+
+def test_a_reload_is_all_or_nothing(launch, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("slicing: {policy: nr}")
+    api = launch("--config", config, "--set", "slicing.floor_mmtc=25%", "controller_apps.slicing").api
+    before = api.get("/admission")
+    assert before["policy"] == "nr" and "0.25" in json.dumps(before)
+    for text, message in [
+        ("slicing: {policy: aar}\nmulticast: {solver: gone.onnx}", "gone.onnx: No such file"),
+        ("slicing: {policy: aar}\ncontroller: {api_port: 1}", "controller.api_port takes a restart"),
+        ("slicing: {policy: aar", "config.yaml, line 1"),
+    ]:
+        config.write_text(text)
+        assert message in command("flowhelm", "reload", status=2).stderr
+        assert api.get("/admission") == before
+    config.write_text("slicing: {policy: aar}")
+    command("flowhelm", "reload")
+    assert api.get("/admission") == before | {"policy": "aar"}
