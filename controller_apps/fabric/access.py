@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from functools import partial
+from threading import Event
 from typing import Protocol, TypeVar
 
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.hosts import Address, Host
 from controller_apps.fabric.network import Role
 from controller_apps.fabric.probes import CONTROLLER_MAC
+from controller_apps.fabric.reconciler import STALL_SECONDS
 from flowhelm.core.errors import NotFoundError
 from switch_models.entries import Counted
 from switch_models.solicitation import solicitation
@@ -47,6 +49,13 @@ def locate(fabric: Fabric, call: Call, *names: str) -> list[Host]:
     name, identity = names[hosts.index(None)], identities[hosts.index(None)]
     address = "" if name == str(identity) else f" ({identity})"
     raise NotFoundError(f"host {name}{address} does not answer on any port")
+
+
+def wait_until_installed(fabric: Fabric, call: Call) -> None:
+    """For what is declared by now, but no longer than for one stalled switch."""
+    installed = Event()
+    call(lambda: fabric.reconciler.when_installed(installed.set))
+    installed.wait(STALL_SECONDS)
 
 
 def read_tables(fabric: Fabric, call: Call, dpids: Iterable[int]) -> dict[int, list[Counted]]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from controller_apps.fabric import views
-from controller_apps.fabric.access import Call, locate, read_tables
+from controller_apps.fabric.access import Call, locate, read_tables, wait_until_installed
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.hosts import Address, Host, group_mac
 from controller_apps.fabric.journey import Journey, follow
@@ -42,6 +42,7 @@ def build_router(fabric: Fabric, call: Call) -> APIRouter:
         group = target if not isinstance(target, str) and target.is_multicast else None
         source, *others = locate(fabric, call, src, *([] if group else [dst]))
         destination = Host(group_mac(group), source.port, [group]) if group else others[0]
+        wait_until_installed(fabric, call)  # A host that was found just now has no rules yet.
         addresses = call(lambda: _addresses(fabric, {src: source, dst: destination}))
         packet = _packet(source, destination, addresses, proto, sport, dport)
         tables: dict[int, list[Counted]] = {}
