@@ -151,6 +151,7 @@ def push_tag(lane: Lane, label: int) -> tuple[Action, ...]:
 GROUP_IDS = range(100_000, 300_000)
 METER_IDS = range(20_000, 60_000)
 TREE_GROUP_IDS = range(170_000, 200_000)  # Above the highest port number in that block.
+BRANCH_GROUP_IDS = range(270_000, 300_000)
 MULTICAST_METER_IDS = range(58_500, 59_500)  # Above the slices', of which each label has two.
 RATE_METER_IDS = range(59_500, 60_000)
 

@@ -28,6 +28,7 @@ from switch_models.entries import (
 )
 from switch_models.pipeline import (
     ANY_TAG,
+    BRANCH_GROUP_IDS,
     MULTICAST_METER_IDS,
     TREE_GROUP_IDS,
     GroupBlock,
@@ -127,6 +128,7 @@ def tree_entries(stream: Stream, tree: Tree) -> Iterator[Placed]:
 
 def _switch_entries(switch: Switch, routers: Iterable[PortId]) -> Iterator[Entry]:
     yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
+    yield from map(_output_if_up, switch.numbers(Role.LINK))
     onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
     yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
     if to_routers := [Output(port.number) for port in routers if port.dpid == switch.dpid]:
@@ -179,9 +181,14 @@ def _member_rule(owner: Owner, group: str, source: str | None, ports: frozenset[
     return owner.rule(Table.MEMBERS, 200 if source else 100, *outputs, goto=None, meter=None, **match)
 
 
+def _output_if_up(port: int) -> Group:
+    return Group(BRANCH_GROUP_IDS[port % len(BRANCH_GROUP_IDS)], (Bucket((Output(port),), watch_port=port),))
+
+
 @lru_cache(maxsize=2**12)
 def _branch(port: int) -> Bucket:
-    return Bucket((Output(port),))
+    """A plain output would work a moment before the switch knows that a link is back, and so double its backup."""
+    return Bucket((ToGroup(_output_if_up(port).id),))
 
 
 @lru_cache(maxsize=2**15)
