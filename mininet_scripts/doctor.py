@@ -10,14 +10,14 @@ from flowhelm.core.errors import SetupError
 from flowhelm.core.settings import make_private_dir, state_dir
 from mininet_scripts.system import PACKAGES, has_tool
 
-_VETH = "ip link add a type veth peer b"
+_VETH = "ip link add name near type veth peer name far"
 _KERNEL_TRIALS = {
     "veth": _VETH,
-    "ifb": "ip link add a type ifb",
-    "tun": "ip tuntap add a mode tap",
-    "sch_htb": f"{_VETH} && tc qdisc add dev a root htb",
-    "act_mirred": f"{_VETH} && tc qdisc add dev a clsact && "
-    "tc filter add dev a egress u32 match u32 0 0 action mirred egress redirect dev b",
+    "ifb": "ip link add name near type ifb",
+    "tun": "ip tuntap add name near mode tap",
+    "sch_htb": f"{_VETH} && tc qdisc add dev near root htb",
+    "act_mirred": f"{_VETH} && tc qdisc add dev near clsact && "
+    "tc filter add dev near egress u32 match u32 0 0 action mirred egress redirect dev far",
 }
 _EXTRAS = {"torch": ("train", "training"), "distributed": ("cluster", "--scheduler")}
 
