@@ -15,8 +15,8 @@ def test_commands_and_their_options_exist(page):
     for text in re.findall(r"`flowhelm ([a-z][^`]*)`", prose(page)):
         name, *words = shlex.split(text.partition(" -- ")[0])
         command = load_command(name)
-        if hasattr(command, "commands") and words:
-            command = command.commands[words[0]]
+        while hasattr(command, "commands") and words and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
         options = {option for parameter in command.params for option in (*parameter.opts, *parameter.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= {*options, "--help"}, text
     for name, arguments in re.findall(r"python -m benchmarks\.(\w+)([^`\n]*)", page.read_text()):

@@ -32,6 +32,8 @@ pytestmark = pytest.mark.ovs
 
 APP = "controller_apps.elephants"
 MBIT = 1_000_000
+# The agent expects a new entry to be credited with this many copied packets, but a poll may have come between.
+DISCOUNTED = 4
 
 
 def start_testbed(folder):
@@ -121,7 +123,7 @@ def test_odd_and_hostile_frames(tmp_path):
             send_frames(h1, [frame for parts in frames.values() for frame in parts] * count)
             time.sleep(0.4)
         before = agents.statistics()[leaf]
-        assert before["classified"] == 3 and before["hits"] == 2 * 7
+        assert before["classified"] == 3 and 2 * (7 - DISCOUNTED) <= before["hits"] <= 2 * 7
 
         # A report from a host, a datagram for the agent's machine, and a SYN flood.
         counts = np.array([([0, 1, 0, 2, 4 << 40 | 17 << 32 | 666], bytes(6), 10**9, 10**9)], RECORDS[Subject.COUNTS])
@@ -152,7 +154,10 @@ def test_odd_and_hostile_frames(tmp_path):
         key.dport: (head["forward"]["size"][0], size)
         for key, head, size in zip(flow_keys(heads), heads, sizes, strict=True)
     }
-    assert found == {port: (len(frames[port][0]), 12 * len(frames[port][0])) for port in (1, 2, 3)}
+    assert found.keys() == {1, 2, 3}
+    for port, (first_size, size) in found.items():
+        assert first_size == len(frames[port][0])
+        assert size / first_size in range(12 - DISCOUNTED, 12 + 1)
 
 
 def test_on_plain_mininet_attach_brings_the_agent_and_a_new_model_needs_no_restart(tmp_path):
