@@ -132,7 +132,8 @@ def check_steering(outcomes: Outcomes) -> Iterator[Check]:
     yield Check(f"{title}, against the fabric's hashing", of_hashed >= least, round(of_hashed, 3), "times", 1.3)
     ratio = steered.mice_percentile(99) / hashed.mice_percentile(99)
     yield Check.at_most("p99 completion time of mice among them, against hashing", ratio, "times", 0.5, 1)
-    yield Check.at_most("the most that one of them was moved", steered.most_moves, "times", None, 3)
+    # Waits of 0.5, 1 and 2 s between moves leave room for four in a race.
+    yield Check.at_most("the most that one of them was moved", steered.most_moves, "times", None, 4)
 
 
 def _totals(agents: Agents) -> Counter[str]:

@@ -14,7 +14,7 @@ from mininet_scripts.controller import ALL_APPS
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.scenes.multicast import Cast, broadcast, watching
 from mininet_scripts.system import wait_until
-from mininet_scripts.testbed import Crossing, Testbed
+from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import PacedTransfer
 from mininet_scripts.traffic.groups import Tap
 from mininet_scripts.traffic.streams import FULL_FRAME, FULL_PAYLOAD, Stream, Transfer, new_port, unreached
@@ -33,12 +33,18 @@ def play(testbed: Testbed) -> Iterator[Check]:
         running.enter_context(Agents(testbed.controller))
         mix = Mix(testbed, running)
         yield from mix.promises("at first")
-        if link := mix.busiest_spare_link():
+        # Trees avoid the links that slices have reserved, so each gets a failure of its own. The second one lasts.
+        if link := testbed.spare_link(mix.slice_links):
+            with ExitStack() as failure, mix.losses() as losses:
+                failure.enter_context(testbed.link_down(link))
+                testbed.wait_until_settled(links_down=1)
+            testbed.wait_until_settled()
+            yield Check.at_most("lost in a slice when one of its links fails", losses["slice"], "ms", 20, 1000)
+        if link := testbed.spare_link(testbed.api.get(f"/groups/{_GROUP}")["links"]):
             with mix.losses() as losses:
                 running.enter_context(testbed.link_down(link))
                 testbed.wait_until_settled(links_down=1)
-            yield Check.at_most("a link fails: lost in the slice", losses["slice"], "ms", 20, 1000)
-            yield Check.at_most("a link fails: lost by the worst-hit member", losses["multicast"], "ms", 50, 1000)
+            yield Check.at_most("lost by a member when a link of the tree fails", losses["multicast"], "ms", 50, 1000)
             yield from mix.promises("without that link")
         with mix.losses() as losses:
             testbed.controller.kill()
@@ -64,7 +70,7 @@ class Mix:
         unreached(permutations(testbed.net.hosts, 2))
         self._capacity = min((link["capacity"] for link in self._api.get("/network")["links"]), default=CAPACITY)
         self._greedy_slice, self._steady_slice = (self._add_slice(ends) for _ in range(2))
-        rate = self._greedy_slice["bandwidth"]
+        self.slice_links, rate = self._steady_slice["links"], self._greedy_slice["bandwidth"]
         self._greedy = running.enter_context(Stream.at_rate(*ends, 2 * rate, self._greedy_slice["port"]))
         self._steady = running.enter_context(Stream(*ends, min(1000, rate / 2000), port=self._steady_slice["port"]))
 
@@ -75,15 +81,6 @@ class Mix:
         self._elephants = [running.enter_context(Transfer(*ends[::-1], None, "cubic")) for _ in range(2)]
         self._paced_ends = ends[0], self._next_host(*ends)
         self._paced = [running.enter_context(PacedTransfer(*self._paced_ends)) for _ in range(2)]
-
-    def busiest_spare_link(self) -> Crossing | None:
-        """One of the slice's, and if possible one that the tree and the elephants cross too."""
-        tree = set(map(frozenset, self._api.get(f"/groups/{_GROUP}")["links"]))
-        trodden = {frozenset(link) for flow in self._flows_of(self._elephants, "/elephants") for link in flow["links"]}
-        links = sorted(
-            self._steady_slice["links"], key=lambda link: (frozenset(link) not in tree, frozenset(link) not in trodden)
-        )
-        return next(filter(None, (self._testbed.spare_link([link]) for link in links)), None)
 
     @contextmanager
     def losses(self) -> Iterator[dict[str, float]]:
@@ -109,7 +106,7 @@ class Mix:
         kept = self._greedy.goodput(start, end) / self._greedy_slice["bandwidth"]
         yield Check.near_one(f"{when}: a slice's bandwidth", kept, margin=0.1)
         yield Check.at_most(f"{when}: multicast packets lost or repeated", faults.total, "packets", 0, 100)
-        if self._steady_slice["links"]:
+        if self.slice_links:
             yield from self._elephant_promises(when, start, end)
             yield from self._pacing_promises(when, start, end, statistics.fmean(shares))
 
