@@ -29,6 +29,7 @@ bench: root setup .venv-faucet/installed  ## the figures in docs/results.md, bes
 	$(BENCH).agent --permutations 5
 	$(BENCH).rate live --seconds 7
 	$(BENCH).rate speed
+	$(BENCH).faults --rounds 5 --seed 1
 ifneq ($(wildcard $(DATA)),)
 	$(BENCH).trees $(DATA)/steiner
 	$(BENCH).captures $(DATA)/captures/uni1/*.pcap.gz
