@@ -187,7 +187,7 @@ def test_a_static_group_and_a_router_through_the_commands(tmp_path):
     assert (reached(plain, h1, GROUP), reached(plain, h4, GROUP)) == (["h2", "h3", "h5"], ["h5"])
     assert plain.flowhelm(f"trace h1 {GROUP}").splitlines()[-1] == "delivered to s2:1, s3:1, s5:1"
     tables = plain.flowhelm("flows s2")
-    assert f"group {GROUP}" in tables and f"tree {GROUP} from 10.0.0.1" in tables and "(all): output:" in tables
+    assert f"group {GROUP}" in tables and f"tree {GROUP} from 10.0.0.1" in tables and "(all): group:2700" in tables
 
     assert "over the bound" in plain.flowhelm("multicast groups add 239.2.2.2 h3 --source h1 --max-delay 1us", status=1)
     assert "not a multicast address" in plain.flowhelm("multicast groups show 10.0.0.1", status=2)
