@@ -1,13 +1,12 @@
 """A `flowhelm agent` process for all switches of a testbed, started as a user would."""
 
-import subprocess
 import sys
 import time
 from typing import Any, Self
 
 from flowhelm.core.errors import SetupError
 from mininet_scripts.controller import Controller
-from mininet_scripts.system import keep_priority, run
+from mininet_scripts.system import run, start_logged
 
 # In milliseconds. Open vSwitch would bring its counters up to date only at every fifth poll, and would go through
 # all flows of the last 10 s after each new entry.
@@ -37,11 +36,7 @@ class Agents:
 
     def launch(self) -> None:
         run("ovs-vsctl", "set", "Open_vSwitch", ".", *_TUNING)
-        with self.log_file.open("a") as log:
-            self.process = subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-        keep_priority(self.process.pid)
+        self.process = start_logged(self._command, self.log_file)
 
     def kill(self) -> None:
         self.process.kill()

@@ -1,13 +1,12 @@
 """A `ryu-manager` process, started as a user would."""
 
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from flowhelm.core.client import Client
 from flowhelm.core.errors import SetupError
-from mininet_scripts.system import keep_priority, wait_until
+from mininet_scripts.system import start_logged, wait_until
 
 APPS = ("controller_apps.fabric", "controller_apps.slicing", "controller_apps.api")
 ALL_APPS = (*APPS, "controller_apps.multicast", "controller_apps.elephants", "controller_apps.rate_control")
@@ -30,11 +29,7 @@ class Controller:
         self.start()
 
     def start(self) -> None:
-        with self.log_file.open("a") as log:
-            self.process = subprocess.Popen(
-                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-        keep_priority(self.process.pid)
+        self.process = start_logged(self._command, self.log_file)
 
     def kill(self) -> None:
         self.process.kill()

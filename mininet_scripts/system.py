@@ -48,6 +48,14 @@ def run_batch(*tool: str, lines: Iterable[str]) -> None:
     run(*tool, "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
 
 
+def start_logged(command: list[str], log_file: Path) -> "subprocess.Popen[bytes]":
+    """In a session of its own, so that Ctrl-C at Mininet's prompt does not reach it."""
+    with log_file.open("a") as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    keep_priority(process.pid)
+    return process
+
+
 def keep_priority(pid: int) -> None:
     """For a process in a session of its own. Linux may share the CPU among sessions, and then ignores its nice."""
     with suppress(OSError):
