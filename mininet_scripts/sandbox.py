@@ -96,6 +96,9 @@ def _wait(child: int, stop_signals: list[signal.Signals], stop_with: signal.Sign
     previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    except BaseException:
+        os.kill(child, stop_with)
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

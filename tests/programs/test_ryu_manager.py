@@ -79,6 +79,24 @@ def test_it_stops_at_once_despite_endless_threads(launch, app, stop):
     assert "closed in good order" in controller.log() and "Traceback" not in controller.log()
 
 
+def test_it_stops_whichever_thread_the_kernel_hands_the_signal_to(launch, tmp_path):
+    (tmp_path / "signalled.py").write_text(
+        """
+import signal, threading
+from ryu.base.app_manager import RyuApp
+from ryu.controller import handler, ofp_event
+
+class Signalled(RyuApp):
+    @handler.set_ev_cls(ofp_event.EventOFPStateChange, handler.MAIN_DISPATCHER)
+    def met(self, event):
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+"""
+    )
+    controller = launch(tmp_path / "signalled.py")
+    with shake_hands(controller.port, 1):
+        assert controller.process.wait(timeout=10) == 0
+
+
 def test_it_listens_on_loopback_only(launch):
     controller = launch("controller_apps.api")
     own = {link.readlink().name for link in Path(f"/proc/{controller.process.pid}/fd").iterdir()}

@@ -3,8 +3,10 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
+from contextlib import suppress
 from typing import NoReturn
 
 from os_ken import log as os_ken_log
@@ -18,19 +20,25 @@ from flowhelm.core.errors import FlowhelmError, InputError, SetupError
 log = logging.getLogger("ryu-manager")
 
 _SECONDS_TO_CLOSE = 0.5
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Also where a shell started us with it ignored.
+    # Python runs handlers on this thread alone, and wakes it only by this socket if another thread takes the signal.
+    signals, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.fileno())
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)  # Also where a shell started us with it ignored.
     manager = AppManager.get_instance()
     status = 0
     try:
-        _start(manager)
-        while True:
-            signal.pause()
-    except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        with suppress(KeyboardInterrupt):
+            _start(manager)
+            while signals.recv(1)[0] not in _STOP_SIGNALS:
+                pass
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
         _close(manager)
     except FlowhelmError as error:
         log.debug("traceback:", exc_info=True)
