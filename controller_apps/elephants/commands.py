@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from controller_apps.elephants.listing import list_elephants
+from controller_apps.elephants.live_commands import list_elephants
 from controller_apps.elephants.recipes import METHODS, Recipe
 from flowhelm.core.errors import InputError
 from flowhelm.core.output import AsJson, note, print_json, print_table

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from controller_apps.elephants.agents import Agents
-from controller_apps.elephants.model import Flow, FlowId, Stage
 from controller_apps.elephants.settings import Settings
+from controller_apps.elephants.state import Flow, FlowId, Stage
 from controller_apps.elephants.steering import Steering
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId

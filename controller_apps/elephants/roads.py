@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from controller_apps.elephants import rules
-from controller_apps.elephants.model import FlowId
 from controller_apps.elephants.placement import Path, candidate_paths
+from controller_apps.elephants.state import FlowId
 from controller_apps.fabric import routing
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.journey import follow

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from controller_apps.elephants.model import Flow, FlowId
 from controller_apps.elephants.placement import Path
+from controller_apps.elephants.state import Flow, FlowId
 from controller_apps.fabric.network import Network, Role, Switch
 from controller_apps.fabric.rules import Placed
 from switch_models.agent.messages import COPY_BYTES

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from flowhelm.core.config import PolicyName
+from flowhelm.core.config import NameOrFile
 from flowhelm.core.documents import Document
 
 
@@ -23,7 +23,7 @@ def _in_a_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 class Settings(Document):
-    classifier: Annotated[PolicyName, AfterValidator(_loadable)] = Field(
+    classifier: Annotated[NameOrFile, AfterValidator(_loadable)] = Field(
         "default", description="The fine classifier. An ONNX file is loaded again whenever it changes."
     )
     steer: bool = Field(True, description="If false, elephants are found and listed, but keep their hashed paths.")

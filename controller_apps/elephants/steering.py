@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from controller_apps.elephants import rules
-from controller_apps.elephants.model import Flow, FlowId, Stage, Track
 from controller_apps.elephants.placement import Demand, Loads, Path, rearrange
 from controller_apps.elephants.roads import Roads
 from controller_apps.elephants.settings import Settings
+from controller_apps.elephants.state import Flow, FlowId, Stage, Track
 from controller_apps.elephants.tracks import Tracks
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId

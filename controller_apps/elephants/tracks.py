@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from controller_apps.elephants import rules
-from controller_apps.elephants.model import Track
+from controller_apps.elephants.state import Track
 from controller_apps.fabric.fabric import Fabric
 from switch_models.pipeline import MAX_LABEL
 

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from controller_apps.elephants.elephants import Elephants
-from controller_apps.elephants.model import Flow, Stage
+from controller_apps.elephants.state import Flow, Stage
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import Role
 from switch_models.agent.messages import STATISTICS

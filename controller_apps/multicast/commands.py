@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from controller_apps.multicast.group_commands import groups
+from controller_apps.multicast.live_commands import groups
 from flowhelm.core.errors import InputError
 from flowhelm.core.output import AsJson, print_json, print_table
 from flowhelm.core.units import parse_time

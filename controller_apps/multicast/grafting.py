@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from controller_apps.fabric.ledger import RESERVABLE_PERCENT, Ledger
 from controller_apps.fabric.network import Network, PortId
-from controller_apps.multicast.model import Audience, Feeds
+from controller_apps.multicast.state import Audience, Feeds
 
 ROUNDING_SECONDS = 1e-9
 _COST_AT_ABSENT_SWITCH = 1000

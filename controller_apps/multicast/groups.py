@@ -14,10 +14,10 @@ from controller_apps.multicast.grafting import Graph
 from controller_apps.multicast.improving import Improver, Submit
 from controller_apps.multicast.membership import UNKNOWN_HOSTS, Membership
 from controller_apps.multicast.messages import read_stream
-from controller_apps.multicast.model import Audience, LearnedGroup, Member, StaticGroup, Stream
 from controller_apps.multicast.querier import Querier
 from controller_apps.multicast.routers import Routers
 from controller_apps.multicast.settings import Settings
+from controller_apps.multicast.state import Audience, LearnedGroup, Member, StaticGroup, Stream
 from controller_apps.multicast.statics import Statics
 from controller_apps.multicast.streams import Streams
 from flowhelm.core.errors import SetupError

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from controller_apps.fabric.network import PortId
-from controller_apps.multicast.model import Stream
+from controller_apps.multicast.state import Stream
 from controller_apps.multicast.streams import Streams
 from controller_apps.multicast.worker import Job, Solution, Task
 from flowhelm.learning.decisions import Decisions

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from controller_apps.fabric.network import Network, PortId
 from controller_apps.multicast.messages import OLDER_HOSTS, Record, RecordType, Report
-from controller_apps.multicast.model import Member
 from controller_apps.multicast.settings import Settings
+from controller_apps.multicast.state import Member
 
 log = logging.getLogger("multicast")
 

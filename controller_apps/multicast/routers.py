@@ -6,7 +6,7 @@ from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId
 from controller_apps.multicast.membership import Membership
 from controller_apps.multicast.messages import read_query, read_report
-from controller_apps.multicast.model import Member
+from controller_apps.multicast.state import Member
 
 
 class Routers:

@@ -12,8 +12,8 @@ from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId, Role
 from controller_apps.multicast.groups import Groups
 from controller_apps.multicast.messages import as_text, ip_version
-from controller_apps.multicast.model import Endpoint, StaticGroup
 from controller_apps.multicast.request import GroupRequest, group_address
+from controller_apps.multicast.state import Endpoint, StaticGroup
 from controller_apps.multicast.views import GroupView, UsageView, address_order, group_views, usage_views
 from flowhelm.core.errors import InputError, NotFoundError
 

@@ -10,7 +10,7 @@ from itertools import product
 from controller_apps.fabric.network import Network, PortId, Role, Switch
 from controller_apps.fabric.rules import Placed
 from controller_apps.multicast.messages import ICMPV6, IGMP, MLD_TYPES, ip_version
-from controller_apps.multicast.model import Member, Stream, Tree, tree_label
+from controller_apps.multicast.state import Member, Stream, Tree, tree_label
 from switch_models.entries import (
     CONTROLLER,
     Action,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
-from flowhelm.core.config import PolicyName
+from flowhelm.core.config import NameOrFile
 from flowhelm.core.documents import Document, Seconds, from_text
 
 _LONGEST_RESPONSE_SECONDS = 10.0
@@ -21,7 +21,7 @@ _PortName = Annotated[str, AfterValidator(_check_port_name)]
 
 
 class Settings(Document):
-    solver: PolicyName = Field("default", description="The solver that looks for cheaper trees.")
+    solver: NameOrFile = Field("default", description="The solver that looks for cheaper trees.")
     time_limit: Annotated[Seconds, Field(gt=0, le=10)] = Field(0.05, description="The solver's time for one tree.")
     min_saving: float = Field(
         0.05,

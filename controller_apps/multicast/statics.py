@@ -7,7 +7,7 @@ from itertools import product
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId
 from controller_apps.multicast.grafting import ROUNDING_SECONDS, Graph
-from controller_apps.multicast.model import Endpoint, Member, StaticGroup
+from controller_apps.multicast.state import Endpoint, Member, StaticGroup
 from flowhelm.core.errors import NotFoundError, RefusedError
 from flowhelm.core.store import Records
 from flowhelm.core.units import format_time

@@ -10,9 +10,9 @@ from itertools import chain
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId
 from controller_apps.multicast.grafting import Graph
-from controller_apps.multicast.model import Feeds, Stream, Tree, tree_label
 from controller_apps.multicast.rules import TREE_NUMBERS, ingress_key, ingress_rule, tree_entries
 from controller_apps.multicast.settings import Settings
+from controller_apps.multicast.state import Feeds, Stream, Tree, tree_label
 from switch_models.entries import Counted
 from switch_models.pipeline import Kind, Owner
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.multicast.grafting import ROUNDING_SECONDS
 from controller_apps.multicast.groups import Groups
-from controller_apps.multicast.model import Member, Stream
+from controller_apps.multicast.state import Member, Stream
 from controller_apps.multicast.statics import STATIC
 
 

@@ -1,143 +1,198 @@
-"""`flowhelm rate`. This file has the commands for real traffic, and `experiments.py` those for the simulator."""
+"""`flowhelm rate`."""
 
-import signal
-import sys
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from controller_apps.rate_control import experiments
-from controller_apps.rate_control.options import time_between
+from controller_apps.rate_control.live_commands import live
+from controller_apps.rate_control.options import POLICY_HELP, link_rates, loss_share, time_between
 from flowhelm.core.errors import InputError
-from flowhelm.core.output import AsJson, note, print_json, print_table
-from flowhelm.core.units import format_rate, format_time
+from flowhelm.core.output import AsJson, print_json, print_table
+from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
+from flowhelm.learning.training import prepare_to_train, require_train_extra
 
-PolicyName = Annotated[str, typer.Option("--policy", help=experiments.POLICY_HELP + " Over TCP also bbr.")]
-Udp = Annotated[bool, typer.Option("--udp", help="Use UDP, where the policy alone sets the rate. Both ends need it.")]
-Hints = Annotated[bool, typer.Option(help="Report to the controller, if there is one, and follow its hints.")]
+_COMPARED = "default", "aurora", "vivace", "cubic"
+_MOST_SENDERS, _MOST_PACKETS = 64, 10**10
 
+Policies = Annotated[list[str] | None, typer.Option("--policy", help=POLICY_HELP + " Repeatable. Default: those four.")]
+Steps = Annotated[int, typer.Option(min=1, help="Monitor intervals to learn from.")]
+Episodes = Annotated[int, typer.Option(min=1, max=10**6, help="Links to score on.")]
+
+train = typer.Typer(help="Train a rate policy in the simulator.", no_args_is_help=True)
+evaluate = typer.Typer(help="Repeat the experiments of Aurora's paper.", no_args_is_help=True)
 rate = typer.Typer(
     help="Pace transfers, and simulate and train rate policies.", no_args_is_help=True, add_completion=False
 )
+rate.add_typer(live)
+rate.add_typer(train, name="train")
+rate.add_typer(evaluate, name="evaluate")
 
 
 @rate.command()
-def send(
-    receiver: Annotated[str, typer.Argument(metavar="HOST:PORT", help="Where `flowhelm rate receive` listens.")],
-    file: Annotated[Path | None, typer.Argument(help="Or - for standard input. Default: zeros, for 10s.")] = None,
-    duration: Annotated[str | None, typer.Option(help="With no file: how long to send zeros, such as 30s.")] = None,
-    policy: PolicyName = "default",
-    udp: Udp = False,
-    hints: Hints = True,
+def simulate(
+    policies: Policies = None,
+    trace: Annotated[Path | None, typer.Option(help="A Mahimahi trace, in place of --capacity.")] = None,
+    capacity: Annotated[str | None, typer.Option(help="Default: 20Mbit. 20Mbit,40Mbit,0 takes turns.")] = None,
+    step: Annotated[str, typer.Option(help="How long each of several capacities lasts.")] = "5s",
+    rtt: Annotated[str, typer.Option(help="With an empty queue.")] = "30ms",
+    queue: Annotated[int, typer.Option(min=1, max=10**6, help="In packets of 1,500 bytes.")] = 200,
+    loss: Annotated[str, typer.Option(help="Random loss, such as 1%.")] = "0",
+    jitter: Annotated[str, typer.Option(help="Each ACK is late by up to this long.")] = "0",
+    duration: Annotated[str | None, typer.Option(help="Default: 30s, or the trace once.")] = None,
+    flows: Annotated[int, typer.Option(min=1, help="Senders that run the policy.")] = 1,
+    beside: Annotated[list[str] | None, typer.Option(help="The policy of one more sender. Repeatable.")] = None,
+    stagger: Annotated[str, typer.Option(help="From one sender's start to the next one's.")] = "2s",
+    controller: Annotated[bool, typer.Option("--controller", help="Give hints, from the mean capacity.")] = False,
+    seed: Seed = 0,
+    plot: Plot = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a file at a policy's rate. Exits 1 unless the receiver has it whole."""
-    from controller_apps.rate_control.policies import Kernel, make_policy
-    from controller_apps.rate_control.transport import datagrams, transfer
-    from controller_apps.rate_control.transport.addresses import Endpoint
-    from controller_apps.rate_control.transport.streams import Source
+    """Compare policies, each in turn on the same simulated link."""
+    if trace and capacity:
+        raise InputError("give --trace or --capacity, not both")
+    if flows + len(beside or ()) > _MOST_SENDERS:
+        raise InputError(f"the simulator takes at most {_MOST_SENDERS} senders")
+    rates, step_seconds = link_rates(capacity or "20Mbit"), time_between("--step", step, 0.001)
+    path = time_between("--rtt", rtt, 1e-6, 10), queue, loss_share(loss), time_between("--jitter", jitter, 0, 10)
+    gap, seconds = time_between("--stagger", stagger, 0), duration and time_between("--duration", duration, 0.001)
 
-    if file and duration:
-        raise InputError("give a file or a --duration, not both: a file is sent whole")
-    endpoint, seconds = Endpoint.parse(receiver), None if file else time_between("--duration", duration or "10s", 0.01)
-    made = make_policy(policy)
-    if udp and isinstance(made, Kernel):
-        raise InputError(f"{policy} is the kernel's control for TCP, and cannot run over UDP")
-    with closing(Source(file, seconds)) as source:
-        if udp and not isinstance(made, Kernel):
-            summary = datagrams.send_udp(endpoint, source, made, hints)
-        else:
-            summary = transfer.send_tcp(endpoint, source, lambda: made, hints)
-    figures: dict[str, Any] = {"policy": policy, **summary.figures(source.bytes)}
-    if as_json:
-        print_json(figures)
-    else:
-        print(
-            f"sent {figures['bytes']:,} bytes in {format_time(figures['seconds'])}: {format_rate(figures['goodput'])}, "
-            f"p95 queueing delay {figures['p95_queue_ms']:.1f}ms, loss {figures['loss']:.1%}, "
-            + (f"with hints for {figures['hinted']:.0%} of the time" if figures["hinted"] else "with no hint")
-        )
+    from controller_apps.rate_control import simulate as simulator
+    from controller_apps.rate_control.links import Capacity, Link
+    from controller_apps.rate_control.monitor import PACKET_BITS
+    from controller_apps.rate_control.traces import read_trace
+
+    names = policies or _COMPARED
+    simulator.check_policies([*names, *(beside or ())])
+    link = Link(
+        read_trace(trace) if trace else Capacity.in_steps([r / PACKET_BITS for r in rates], step_seconds), *path
+    )
+    seconds = seconds or (link.capacity.period if trace else 30)
+    if link.capacity.mean * seconds > _MOST_PACKETS:
+        raise InputError(f"that is more than the limit of {_MOST_PACKETS:,} packets: shorten --duration")
+    if gap * (flows + len(beside or ()) - 1) >= seconds:
+        raise InputError("the last sender would start after the end: shorten --stagger, or lengthen --duration")
+    lineups = [[name] * flows + (beside or []) for name in names]
+    cases = [
+        simulator.Case(link, seconds, [simulator.Sender(n, i * gap) for i, n in enumerate(lineup)], seed, controller)
+        for lineup in lineups
+    ]
+    outcomes = simulator.simulate_all(cases, jobs, scheduler)
+    rows = [
+        {"policy": name, **outcome.figures(case)} for name, case, outcome in zip(names, cases, outcomes, strict=True)
+    ]
+    _print(rows, as_json)
+    if plot:
+        simulator.plot(cases, outcomes, plot)
 
 
-@rate.command()
-def receive(
-    listen: Annotated[str, typer.Argument(metavar="[HOST:]PORT", help="With no host, on every address.")],
-    file: Annotated[
-        Path | None, typer.Argument(help="Or - for standard output. Default: only count the bytes.")
-    ] = None,
-    udp: Udp = False,
+@train.command("aurora")
+def train_aurora(
+    out: Out = Path("aurora.onnx"),
+    steps: Steps = 4_000_000,
+    history: Annotated[int, typer.Option(min=1, max=100, help="Intervals that the network sees.")] = 10,
+    discount: Annotated[float, typer.Option(min=0, max=0.9999)] = 0.99,
+    seed: Seed = 1,
+) -> None:
+    """Train the paper's network with PPO, on the paper's links."""
+    prepare_to_train(out)
+    from controller_apps.rate_control import train as training
+
+    training.train_aurora(out, steps, history, discount, seed)
+    print(f"wrote {out}")
+
+
+@train.command("default")
+def train_default(
+    out: Out = Path("default.onnx"),
+    generations: Annotated[int, typer.Option(min=1, help="Each plays 512 episodes.")] = 200,
+    traces: Annotated[list[Path] | None, typer.Option("--trace", help="Also train on this one. Repeatable.")] = None,
+    seed: Seed = 1,
+) -> None:
+    """Train the default's network by evolution strategies, on wired and radio links with rivals."""
+    prepare_to_train(out)
+    from controller_apps.rate_control import train as training
+
+    training.train_default(out, generations, traces or (), seed)
+    print(f"wrote {out}")
+
+
+@evaluate.command()
+def reward(
+    model: Annotated[Path | None, typer.Option(help="From `train aurora`. Default: the shipped one.")] = None,
+    episodes: Episodes = 2000,
+    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Receive one transfer. The file appears only if all of it came."""
-    import socket
+    """Score Aurora in its authors' setting, beside a constant rate, a heuristic and one that knows the capacity."""
+    from controller_apps.rate_control import evaluate as evaluation
+    from flowhelm.core.progress import progress
 
-    from controller_apps.rate_control.transport import datagrams, transfer
-    from controller_apps.rate_control.transport.addresses import Endpoint
-    from controller_apps.rate_control.transport.streams import Sink
-
-    endpoint = Endpoint.parse(listen, default_host="")
-    if as_json and str(file) == "-":
-        raise InputError("--json needs standard output, so give a file to write to")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with Sink(file) as sink, endpoint.listen(socket.SOCK_DGRAM if udp else socket.SOCK_STREAM) as listener:
-        note(f"Listening on {'UDP' if udp else 'TCP'} {endpoint}")
-        (datagrams.receive_udp if udp else transfer.receive_tcp)(listener, sink.write, sink.finish)
-    if as_json:
-        print_json({"bytes": sink.bytes})
-    else:
-        (note if str(file) == "-" else print)(f"received {sink.bytes:,} bytes")
+    network, history = evaluation.load_actor(model)
+    actors, rows = {str(model or "aurora"): network, **evaluation.BASELINES}, []
+    with progress("scoring", len(actors), "policies") as bar:
+        for name, actor in actors.items():
+            mean, margin = evaluation.mean_reward(actor, history, episodes, seed)
+            rows.append({"policy": name, "reward": mean, "reward_margin": margin})
+            bar.update()
+    _print(rows, as_json)
 
 
-@rate.command()
-def proxy(
-    listen: Annotated[str, typer.Argument(metavar="[HOST:]PORT", help="With no host, on 127.0.0.1.")],
-    target: Annotated[str, typer.Argument(metavar="HOST:PORT", help="Where each connection is passed on to.")],
-    policy: PolicyName = "default",
-    hints: Hints = True,
+@evaluate.command()
+def sweeps(
+    policies: Policies = None,
+    duration: Annotated[str, typer.Option(help="Of each run.")] = "2min",
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs for each point.")] = 1,
+    seed: Seed = 0,
+    plot: Plot = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Pass TCP connections on, and pace what this host sends in them. Runs until it is stopped."""
-    import asyncio
+    """Vary bandwidth, latency, queue and loss in turn, around 30Mbit, 30ms each way and 1,000 packets."""
+    seconds, names = time_between("--duration", duration, 0.1, 3600), list(dict.fromkeys(policies or _COMPARED))
+    from controller_apps.rate_control import evaluate as evaluation
+    from controller_apps.rate_control.simulate import check_policies
 
-    from controller_apps.rate_control.policies import POLICIES, make_policy
-    from controller_apps.rate_control.transport.addresses import Endpoint
-    from controller_apps.rate_control.transport.proxy import Proxy
-
-    here, there = Endpoint.parse(listen, default_host="127.0.0.1"), Endpoint.parse(target)
-    make_policy(policy)  # So that one that cannot be made is refused now.
-    server = Proxy(there, POLICIES.find(policy), hints)
-    with here.listen() as listener:
-        server.refuse_loop(listener)
-        note(f"Listening on TCP {here}, and passing connections on to {there}")
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        asyncio.run(server.serve(listener))
+    check_policies(names)
+    _print(rows := list(evaluation.sweep_links(names, seconds, range(seed, seed + seeds), jobs, scheduler)), as_json)
+    if plot:
+        evaluation.plot_sweeps(rows, plot)
 
 
-@rate.command()
-def flows(as_json: AsJson = False) -> None:
-    """List the flows that the controller gives hints to."""
-    from flowhelm.core.client import Client
+@evaluate.command()
+def ablations(
+    steps: Steps = 1_000_000,
+    episodes: Episodes = 1000,
+    seed: Seed = 1,
+    plot: Plot = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train Aurora with histories from 1 to 10 and discounts from 0 to 0.99, and score each."""
+    require_train_extra()
+    from controller_apps.rate_control import evaluate as evaluation
 
-    found = Client.find().get("/paced")
+    _print(rows := list(evaluation.ablate(steps, episodes, seed, jobs, scheduler)), as_json)
+    if plot:
+        evaluation.plot_ablations(rows, plot)
+
+
+def _print(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     if as_json:
-        print_json(*found)
-    elif found:
-        rows = (
-            [
-                flow["name"],
-                flow["host"],
-                format_rate(flow["rate"]),
-                format_rate(flow["share"]) if flow["share"] else "unknown",
-                ", ".join(state for state in ("idle", "contested") if flow[state]) or "busy",
-            ]
-            for flow in found
-        )
-        print_table(["flow", "host", "rate", "share", "state"], rows)
-    else:
-        note("There are no paced flows.")
+        print_json(*rows)
+        return
+    from flowhelm.learning.intervals import Interval
 
+    def cell(row: Mapping[str, Any], key: str) -> str:
+        if isinstance(row[key], list):
+            return " ".join(f"{share:.1%}" for share in row[key])
+        spec = {"utilisation": ".1%", "loss": ".2%", "p95_queue_ms": ".1f", "jain": ".3f", "reward": ".0f"}.get(key)
+        return format(Interval(row[key], row.get(f"{key}_margin")), spec) if spec else str(row[key])
 
-rate.command()(experiments.simulate)
-rate.add_typer(experiments.train, name="train")
-rate.add_typer(experiments.evaluate, name="evaluate")
+    keys = [key for key in rows[0] if not key.endswith("_margin")]
+    print_table(keys, ([cell(row, key) for key in keys] for row in rows))

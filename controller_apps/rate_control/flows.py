@@ -15,9 +15,9 @@ from controller_apps.fabric.network import Link, PortId
 from controller_apps.rate_control import rules
 from controller_apps.rate_control.frames import Envelope
 from controller_apps.rate_control.messages import HINT_SECONDS, MOST_FLOWS, Hint, Hints, Ports, Report, Status
-from controller_apps.rate_control.model import REMEMBERED_SECONDS, Flow, Limit
 from controller_apps.rate_control.settings import Settings
 from controller_apps.rate_control.shares import Supply, allowances, fair_shares, supply
+from controller_apps.rate_control.state import REMEMBERED_SECONDS, Flow, Limit
 from flowhelm.core.units import format_rate
 from flowhelm.learning.decisions import Decisions
 from switch_models.entries import Meter

@@ -5,6 +5,7 @@ import re
 from flowhelm.core.errors import InputError
 from flowhelm.core.units import format_rate, format_time, parse_rate, parse_time
 
+POLICY_HELP = "default, aurora, vivace, cubic, MODEL.onnx or FILE.py:CLASS."
 LONGEST_SECONDS = 86_400
 _FASTEST_LINK = 10**11
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from controller_apps.slicing.admission import Admission
 from controller_apps.slicing.demand import Demand
-from controller_apps.slicing.model import MAX_SLICES, Slice
 from controller_apps.slicing.pricing import Pricing
 from controller_apps.slicing.resources import Resources
 from controller_apps.slicing.settings import Settings
+from controller_apps.slicing.state import MAX_SLICES, Slice
 from flowhelm.core.errors import RefusedError
 from flowhelm.learning.decisions import Decisions
 

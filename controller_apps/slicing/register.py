@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
-from controller_apps.slicing.model import LABELS, MAX_SLICES, Slice
+from controller_apps.slicing.state import LABELS, MAX_SLICES, Slice
 from flowhelm.core.errors import NotFoundError, RefusedError
 
 

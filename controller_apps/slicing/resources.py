@@ -11,8 +11,8 @@ from controller_apps.fabric.network import Role
 from controller_apps.slicing.demand import Blueprint, Demand, traffic_of
 from controller_apps.slicing.embedding import embed
 from controller_apps.slicing.kernel import FROM_UPF, TO_UPF
-from controller_apps.slicing.model import Embedding, Slice
 from controller_apps.slicing.request import Terms
+from controller_apps.slicing.state import Embedding, Slice
 from controller_apps.slicing.substrate import Node, Placement, Span, Substrate
 from flowhelm.core.errors import RefusedError
 from switch_models.pipeline import Owner

@@ -11,9 +11,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from controller_apps.fabric.access import Call, locate
 from controller_apps.fabric.fabric import Fabric
-from controller_apps.slicing.model import Slice
 from controller_apps.slicing.request import SliceRequest
 from controller_apps.slicing.slices import Slices
+from controller_apps.slicing.state import Slice
 from controller_apps.slicing.views import AdmissionView, NodeView, SliceView, admission_view, node_views, slice_view
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controller_apps.fabric.network import Link, Network, PortId
 from controller_apps.fabric.rules import Placed
-from controller_apps.slicing.model import Embedding, Endpoint, Slice
+from controller_apps.slicing.state import Embedding, Endpoint, Slice
 from switch_models.entries import IN_PORT, Action, Meter, Output, PopTag, SetField, ToGroup, Value
 from switch_models.pipeline import GroupBlock, Lane, MeterBlock, Table, push_tag, set_tag, vid
 

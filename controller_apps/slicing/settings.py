@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from controller_apps.slicing.demand import TYPES
 from controller_apps.slicing.policies import make_policy
 from controller_apps.slicing.policy import Policy
-from flowhelm.core.config import PolicyName
+from flowhelm.core.config import NameOrFile
 from flowhelm.core.documents import Document, Seconds, from_text
 
 
@@ -23,7 +23,7 @@ Share = Annotated[float, Field(ge=0, le=1), from_text(_parse_share)]
 
 
 class Settings(Document):
-    policy: PolicyName = Field(
+    policy: NameOrFile = Field(
         "default", description="Admits slices: aar, nr, sara, dsara, compact, default or a file."
     )
     window: Annotated[Seconds, Field(gt=0, le=60)] = Field(1.0, description="How long sara and dsara collect requests.")

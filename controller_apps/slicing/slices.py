@@ -11,11 +11,11 @@ from functools import partial
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import Role
 from controller_apps.slicing.intake import Intake, Ticket
-from controller_apps.slicing.model import Endpoint, Slice
 from controller_apps.slicing.register import Register
 from controller_apps.slicing.request import SliceRequest
 from controller_apps.slicing.resources import Resources
 from controller_apps.slicing.rules import slice_entries
+from controller_apps.slicing.state import Endpoint, Slice
 from flowhelm.core.errors import InputError, RefusedError, SetupError
 from flowhelm.core.store import Records
 from switch_models.pipeline import Kind, Owner

@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.slicing.intake import Intake
-from controller_apps.slicing.model import Embedding, Slice
 from controller_apps.slicing.request import Snssai
 from controller_apps.slicing.resources import Resources
+from controller_apps.slicing.state import Embedding, Slice
 
 
 class SliceView(BaseModel):

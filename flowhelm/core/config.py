@@ -27,7 +27,6 @@ def _name_beside_config(name: str, info: ValidationInfo) -> str:
 # Files are found from the config's folder, wherever the controller was started.
 ConfigPath = Annotated[Path, AfterValidator(_path_beside_config)]
 NameOrFile = Annotated[str, AfterValidator(_name_beside_config)]
-PolicyName = NameOrFile
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 

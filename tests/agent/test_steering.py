@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from controller_apps.elephants import rules
 from controller_apps.elephants.elephants import Elephants
-from controller_apps.elephants.model import Stage
 from controller_apps.elephants.placement import Demand, Loads, candidate_paths, rearrange
 from controller_apps.elephants.settings import Settings
+from controller_apps.elephants.state import Stage
 from controller_apps.elephants.upkeep import Upkeep
 from controller_apps.elephants.views import agent_views, flow_view
 from controller_apps.fabric import routing

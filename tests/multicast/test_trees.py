@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from controller_apps.fabric.network import Link, PortId
 from controller_apps.multicast.grafting import Edge, Graph
-from controller_apps.multicast.model import Audience
 from controller_apps.multicast.request import GroupRequest
 from controller_apps.multicast.settings import Settings
+from controller_apps.multicast.state import Audience
 from flowhelm.core.errors import InputError, NotFoundError, RefusedError
 from switch_models.entries import Counted, Group, Rule
 from switch_models.pipeline import Kind, Owner, Table
