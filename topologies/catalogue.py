@@ -8,7 +8,7 @@ from pathlib import Path
 import networkx as nx
 import topohub
 
-from flowhelm.core.errors import InputError
+from flowhelm.core.errors import InputError, excerpt
 from topologies import files, generators
 from topologies.model import Topology
 
@@ -27,7 +27,7 @@ def load_topology(name: str) -> Topology:
     try:
         return _generate(kind, arguments) if kind in _GENERATORS else _real_network(name)
     except InputError as error:
-        raise InputError(f"topology {name}: {error}") from None
+        raise InputError(f"topology {excerpt(name)}: {error}") from None
 
 
 def _generate(kind: str, arguments: str) -> Topology:

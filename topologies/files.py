@@ -1,20 +1,27 @@
 """Users' YAML, GraphML and GML files."""
 
 import io
+import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from xml.parsers import expat
 
 import networkx as nx
 
-from flowhelm.core.documents import read_file, read_mapping, validate
-from flowhelm.core.errors import InputError
+from flowhelm.core.documents import MAX_FILE_BYTES, read_mapping, validate
+from flowhelm.core.errors import InputError, excerpt
+from flowhelm.core.files import read_bytes
 from topologies.model import HostSpec, SwitchSpec, Topology
 
 SUFFIXES = (".yaml", ".yml", ".json", ".graphml", ".gml")
 
 # Attributes of other tools, whose numbers have a known unit: Mininet's and the Topology Zoo's.
 _CAPACITY_UNITS = {"capacity": "", "bandwidth": "", "bw": "Mbit", "linkspeedraw": "bit"}
+# Others are skipped, because drawing tools add their own.
+_ATTRIBUTES = {"label", "type", "delay", "latency", *_CAPACITY_UNITS, *SwitchSpec.model_fields, *HostSpec.model_fields}
+_LONGEST_VALUE = 256
 
 
 def read_topology(path: Path) -> Topology:
@@ -42,25 +49,52 @@ def as_document(topology: Topology) -> dict[str, Any]:
 
 
 def _read_graph(path: Path) -> "nx.Graph[Any]":
-    content = read_file(path)
-    graph: nx.Graph[Any]
+    """With its attributes as text, and their defaults filled in."""
+    content = read_bytes(path, MAX_FILE_BYTES)
     try:
-        if path.suffix.lower() == ".gml":
-            graph = nx.parse_gml(content.decode("utf-8-sig").splitlines(), label="id")
-        else:
-            graph = nx.read_graphml(io.BytesIO(content))
+        graph = _parse_gml(content) if path.suffix.lower() == ".gml" else _parse_graphml(content)
+        node_default, edge_default = (_as_text(graph.graph.get(key, {})) for key in ("node_default", "edge_default"))
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
     except Exception as error:  # The parsers raise whatever a malformed file runs them into.
-        raise InputError(f"{path}: not valid {path.suffix[1:]}: {str(error).partition(chr(10))[0]}") from None
-    for node in graph:
-        graph.nodes[node].update(graph.graph.get("node_default", {}) | graph.nodes[node])
-    for *_, attributes in graph.edges(data=True):
-        attributes.update(graph.graph.get("edge_default", {}) | attributes)
-    return graph.to_undirected()
+        cause = excerpt(str(error).partition("\n")[0], 160)
+        raise InputError(f"{path}: not valid {path.suffix[1:]}: {cause}") from None
+    for default, parts in (node_default, graph.nodes.values()), (edge_default, graph.edges.values()):
+        for attributes in parts:
+            stated = _as_text(attributes)
+            attributes.clear()
+            attributes.update(default | stated)
+    return graph.to_undirected() if graph.is_directed() else graph
+
+
+def _parse_gml(content: bytes) -> "nx.Graph[Any]":
+    """The Topology Zoo's files have parallel links without saying so, which networkx would refuse."""
+    text = re.sub(r"(?m)^[ \t]*+graph\s*+\[", "graph [ multigraph 1 ", content.decode("utf-8-sig"), count=1)
+    graph: nx.Graph[Any] = nx.parse_gml(text.splitlines(), label="id")
+    return graph
+
+
+def _parse_graphml(content: bytes) -> "nx.Graph[Any]":
+    """First refuses what lets a small XML file stand for a huge one."""
+
+    def check_doctype(_name: str, _system: str | None, _public: str | None, has_declarations: int) -> None:
+        if has_declarations:
+            raise ValueError("its DOCTYPE declares entities or defaults, which are not read")
+
+    def check_namespace(_prefix: str, name: str | None) -> None:
+        if len(name or "") > _LONGEST_VALUE:
+            raise ValueError(f"a namespace's name is longer than the limit of {_LONGEST_VALUE} characters")
+
+    checker = expat.ParserCreate(namespace_separator="}")
+    checker.StartDoctypeDeclHandler, checker.StartNamespaceDeclHandler = check_doctype, check_namespace
+    checker.Parse(content, True)
+    with warnings.catch_warnings(action="ignore"):  # Of ports and untyped keys, neither of which matters here.
+        graph: nx.Graph[Any] = nx.read_graphml(io.BytesIO(content))
+    return graph
 
 
 def _from_graph(graph: "nx.Graph[Any]", path: Path) -> dict[str, Any]:
-    """Other attributes are skipped, because drawing tools add their own."""
-    nodes = {node: _as_text(attributes) for node, attributes in graph.nodes(data=True)}
+    nodes = dict(graph.nodes(data=True))
     names = {node: attributes.get("label", str(node)) for node, attributes in nodes.items()}
     if len(set(names.values())) < len(names):
         names = {node: str(node) for node in nodes}
@@ -73,9 +107,9 @@ def _from_graph(graph: "nx.Graph[Any]", path: Path) -> dict[str, Any]:
         elif graph.degree[node] == 1:
             hosts[names[node]] = _known(attributes, HostSpec.model_fields) | {"switch": names[next(iter(graph[node]))]}
         else:
-            raise InputError(f"{path}: host {names[node]} needs exactly one link")
+            raise InputError(f"{path}: host {excerpt(names[node])} needs exactly one link")
     links = [
-        {"ends": (names[a], names[b]), **_link_figures(_as_text(attributes))}
+        {"ends": (names[a], names[b]), **_link_figures(attributes)}
         for a, b, attributes in graph.edges(data=True)
         if not (is_host[a] or is_host[b])
     ]
@@ -89,7 +123,8 @@ def _link_figures(attributes: Mapping[str, str]) -> dict[str, str | None]:
 
 def _as_text(attributes: Mapping[str, Any]) -> dict[str, str]:
     """As text, a bare number such as `delay 5` is refused for its missing unit, not guessed at."""
-    return {key.lower(): text for key, value in attributes.items() if (text := str(value).strip())}
+    known = ((name, value) for key, value in attributes.items() if (name := key.lower()) in _ATTRIBUTES)
+    return {name: text for name, value in known if (text := str(value).strip()[:_LONGEST_VALUE])}
 
 
 def _known(attributes: Mapping[str, str], fields: Mapping[str, object]) -> dict[str, str]:

@@ -54,7 +54,8 @@ def waxman(size: int, seed: int = 0) -> Topology:
     for a, b in graph.edges:
         islands.union(a, b)
     position = nx.get_node_attributes(graph, "pos")
-    apart = [(a, b) for a, b in combinations(graph, 2) if islands[a] != islands[b]]
+    island = {node: islands[node] for node in graph}
+    apart = [(a, b) for a, b in combinations(graph, 2) if island[a] != island[b]]
     for a, b in sorted(apart, key=lambda pair: math.dist(position[pair[0]], position[pair[1]])):
         if islands[a] != islands[b]:
             islands.union(a, b)
@@ -81,4 +82,4 @@ def numbered(
 
 def _check_size(switches: int, links: int) -> None:
     if switches > MAX_SWITCHES or links > MAX_LINKS:
-        raise InputError(f"larger than the limit of {MAX_SWITCHES} switches and {MAX_LINKS} links")
+        raise InputError(f"larger than the limit of {MAX_SWITCHES:,} switches and {MAX_LINKS:,} links")

@@ -11,6 +11,7 @@ import networkx as nx
 from pydantic import Field, field_validator, model_validator
 
 from flowhelm.core.documents import AnyCase, Document, Rate, Seconds, from_text
+from flowhelm.core.errors import excerpt
 
 MAX_SWITCHES = 4000
 MAX_LINKS = 100_000
@@ -24,13 +25,16 @@ N = TypeVar("N", bound=Hashable)
 
 def _parse_dpid(text: str) -> int:
     """Sixteen digits are hexadecimal, as Open vSwitch prints them."""
-    return int(text, 16 if len(text) == 16 or text.lower().startswith("0x") else 10)
+    try:
+        return int(text, 16 if len(text) == 16 or text.lower().startswith("0x") else 10)
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a dpid, such as 7 or 0x1f") from None
 
 
 class SwitchSpec(Document):
     dpid: Annotated[int, Field(ge=1, lt=2**64), from_text(_parse_dpid)] | None = None
     role: Tier | None = None
-    cpu: Annotated[float, Field(ge=0)] | None = None
+    cpu: Annotated[float, Field(ge=0, le=1e12)] | None = None
     upf: str | None = Field(None, description="The name or number of the port with this node's UPF host.")
 
 
@@ -56,13 +60,15 @@ class HostSpec(Document):
 
 
 class Topology(Document):
-    switches: dict[SwitchName, SwitchSpec] = Field(min_length=1, max_length=MAX_SWITCHES)
-    links: list[LinkSpec] = Field(default=[], max_length=MAX_LINKS)
+    switches: dict[SwitchName, SwitchSpec] = Field(min_length=1)
+    links: list[LinkSpec] = Field(default=[], max_length=MAX_LINKS, fail_fast=True)
     hosts: dict[HostName, HostSpec] = Field(default={}, max_length=MAX_LINKS)
 
     @field_validator("switches", mode="before")
     @classmethod
     def _accept_bare_names(cls, value: Any) -> Any:
+        if isinstance(value, list | dict) and len(value) > MAX_SWITCHES:
+            raise ValueError(f"more than the limit of {MAX_SWITCHES:,}")
         if isinstance(value, list) and all(isinstance(name, str) for name in value):
             _refuse_repeats("the name", value)
             return {name: {} for name in value}
@@ -159,4 +165,4 @@ def _number(names: Collection[str], limit: int) -> dict[str, int]:
 def _refuse_repeats(what: str, values: Iterable[Hashable]) -> None:
     for value, count in Counter(values).items():
         if count > 1:
-            raise ValueError(f"{what} {value} is used twice")
+            raise ValueError(f"{what} {excerpt(str(value))} is used twice")

@@ -35,7 +35,7 @@ def load(paths: Sequence[Path], packets: int) -> DataSet:
 
 
 def _read(path: Path, packets: int) -> Flows:
-    with closing(read_chunks(path, MAX_CAPTURE_BYTES)) as chunks:  # type: ignore[type-var]
+    with closing(read_chunks(path, MAX_CAPTURE_BYTES)) as chunks:
         if is_capture(next(chunks)):
             return read_flows(path, packets)
     flows = collected.read(path)

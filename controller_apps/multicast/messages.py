@@ -133,7 +133,7 @@ def _unwrap(eth_type: bytes, packet: bytes) -> tuple[int, bytes]:
             protocol, start = packet[40], 48 + 8 * packet[41]
         message = packet[start:end]
         covered = _pseudo_header(packet[8:40], message) + message
-    if end > len(packet) or _sum(covered):
+    if end > len(packet) or _sum(covered) or (eth_type, protocol) not in ((_IPV4, IGMP), (_IPV6, ICMPV6)):
         raise ValueError("damaged")
     return protocol, message
 

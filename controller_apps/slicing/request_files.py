@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 from controller_apps.slicing.arrays import Traffic
@@ -22,8 +23,11 @@ from flowhelm.core.units import parse_time
 
 REQUIRED = ("arrival", "type", "duration")
 COLUMNS = (*REQUIRED, "price", "src", "dst", "bandwidth", "max_delay", "name")
-_MAX_BYTES = 64 * 2**20
+MAX_FILE_BYTES = 64 * 2**20
+MAX_LINES = 2_000_000  # A spreadsheet may save a million empty rows.
+
 _LONGEST_RUN = 10**9
+_LATEST_ARRIVAL = 10**11  # Much later, and a float could not add a duration to it.
 _CLOCK_TIME = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _QUANTITY = re.compile(r"([\d.,'\s]*\d)(.*)", re.DOTALL)
 
@@ -32,18 +36,18 @@ Row = tuple[int, dict[str, str]]
 
 def read_workload(path: Path, network: Network, hosts: dict[str, str], window: float) -> Workload:
     """`hosts` gives each host's switch. Figures are for the whole run, until the last slice has ended."""
-    text = read_text(path, _MAX_BYTES)
+    text = read_text(path, MAX_FILE_BYTES, MAX_LINES)
     header = find_header(text, COLUMNS)
     if not header:
         raise InputError(f"{path}: expected a row of column names, with at least {', '.join(REQUIRED)}")
     _check_columns(header.names, f"{path}, line {header.line}")
+    if text.count("\n") > MAX_REQUESTS and any(islice(read_rows(text, header, path), MAX_REQUESTS, None)):
+        raise InputError(f"{path}: more than the limit of {MAX_REQUESTS:,} requests")
     places = {node.name: number for number, node in enumerate(network.nodes)}
     places |= {host: places[switch] for host, switch in hosts.items()}
     plain = partial(_plain_number, has_decimal_commas=header.separator == ";")
     arrivals: list[tuple[float, Demand]] = []
     for line, row in _with_progress(read_rows(text, header, path)):
-        if len(arrivals) == MAX_REQUESTS:
-            raise InputError(f"{path}: more than the limit of {MAX_REQUESTS:,} requests")
         try:
             numbers = {key: plain(key, row[key]) for key in row.keys() & {*COLUMNS} - {"type", "src", "dst", "name"}}
             arrivals.append(_read_row({"name": f"line {line}"} | row | numbers, places))
@@ -72,7 +76,7 @@ def _check_columns(names: list[str], place: str) -> None:
     absent = [column for column in COLUMNS if column not in names]
     for name in (name for name in names if name not in COLUMNS):
         if meant := [c for c in absent if name.startswith(c)] or difflib.get_close_matches(name, absent, 1, 0.8):
-            raise InputError(f"{place}: unknown column {name!r}: did you mean {meant[0]}?")
+            raise InputError(f"{place}: unknown column {name[:40]!r}: did you mean {meant[0]}?")
     if missing := [column for column in REQUIRED if column in absent]:
         raise InputError(f"{place}: there is no column {missing[0]!r}")
 
@@ -88,7 +92,9 @@ def _read_row(row: dict[str, str], places: dict[str, int]) -> tuple[float, Deman
         raise InputError(f"the network has no host or switch {unknown[0][:80]!r}")
     traffic = traffic_of(terms, places[row["src"]], places[row["dst"]]) if "src" in row else Traffic()
     demand = Demand(row["name"], terms.type, _template(terms.type), terms.duration, traffic, terms.price, 1.0)
-    return _arrival(row), demand
+    if (arrival := _arrival(row)) > _LATEST_ARRIVAL:
+        raise InputError(f"arrival: {row['arrival'][:40]!r} is over 3,000 years from 0: give seconds, or a date")
+    return arrival, demand
 
 
 @cache

@@ -1,15 +1,15 @@
 """Reads what users write, and names the file and field of each mistake."""
 
-import json
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
-from flowhelm.core.errors import InputError
+from flowhelm.core.errors import InputError, excerpt
+from flowhelm.core.files import read_bytes
+from flowhelm.core.markup import parse_json, parse_yaml
 from flowhelm.core.units import parse_rate, parse_time
 
 MAX_FILE_BYTES = 8 * 2**20
@@ -41,45 +41,11 @@ Seconds = Annotated[float, Field(ge=0, le=10**9), from_text(parse_time), _with_u
 AnyCase = from_text(str.lower)
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Keeps scalars as text, where YAML would read `NO` as false and `000010` as eight."""
-
-    def construct_scalar(self, node: Any) -> Any:
-        return None if node.style is None and node.value in ("", "~", "null") else node.value
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        mapping = super().construct_mapping(node, deep)
-        _without_repeats([(key.value, None) for key, _ in node.value])
-        return mapping
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Both parsers would keep only the last of two equal keys."""
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"{key!r} is given twice")
-    return dict(pairs)
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    return content
-
-
 def read_mapping(path: Path) -> dict[str, Any]:
     """The top level of a YAML or JSON file, with numbers as text, and without the keys that are left empty."""
-    raw = read_file(path)
+    raw = read_bytes(path, MAX_FILE_BYTES)
     try:
-        if path.suffix.lower() == ".json":
-            content = json.loads(raw, parse_int=str, parse_float=str, object_pairs_hook=_without_repeats)
-        else:
-            content = yaml.load(raw, _TextLoader)
+        content = parse_json(raw) if path.suffix.lower() == ".json" and raw.strip() else parse_yaml(raw)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}") from None
@@ -87,27 +53,25 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not UTF-8 text") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
-    if not isinstance(content, dict):
+    if not isinstance(content, dict | None):
         raise InputError(f"{path}: expected lines of `key: value`")
-    return {key: value for key, value in content.items() if value is not None}
+    return {str(key): value for key, value in (content or {}).items() if value is not None}
 
 
 def validate(model: type[D], content: object, source: object, context: object = None) -> D:
     try:
         return model.model_validate(content, context=context)
     except ValidationError as error:
-        raise InputError(f"{source}: {describe_mistakes(error.errors())}") from None
+        raise InputError(f"{source}: {describe_mistakes(error.errors(include_url=False))}") from None
 
 
-def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
+def describe_mistakes(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors on one line."""
-    lines = []
-    for mistake in mistakes:
-        field = ".".join(str(part) for part in mistake["loc"])
+    mistakes, lines = list(errors), []
+    for mistake in mistakes[:_MISTAKES_SHOWN]:
+        field = ".".join(excerpt(str(part)) for part in mistake["loc"])
         problem = "unknown key" if mistake["type"] == "extra_forbidden" else mistake["msg"]
         problem = problem.removeprefix("Value error, ")
         lines.append(f"{field}: {problem}" if field else problem)
-    more = f" (and {len(lines) - _MISTAKES_SHOWN} more)" if len(lines) > _MISTAKES_SHOWN else ""
-    return "; ".join(lines[:_MISTAKES_SHOWN]) + more
+    more = f" (and {len(mistakes) - _MISTAKES_SHOWN} more)" if len(mistakes) > _MISTAKES_SHOWN else ""
+    return "; ".join(lines) + more

@@ -21,3 +21,8 @@ class RefusedError(FlowhelmError):
     """A well-formed request that cannot be met."""
 
     exit_status = 1
+
+
+def excerpt(text: str, most: int = 80) -> str:
+    """Of a user's text, to stand in a message of one line."""
+    return (text[:most] if text[:most].isprintable() else repr(text[:most])) + "..." * (len(text) > most)

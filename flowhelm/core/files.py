@@ -1,13 +1,15 @@
 """Reads users' data files, compressed or not, and writes files whole or not at all."""
 
 import bz2
+import codecs
 import gzip
+import io
 import lzma
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,10 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+MAX_LINE_CHARACTERS = 2**20
+MAX_EXPANSION = 5000  # A capture of nothing but zeros, in the largest frames, shrinks about 3,000 times.
+FREE_EXPANSION_BYTES = 2**28  # Any file may expand to this.
 
 _CHUNK_BYTES = 2**22
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -31,16 +37,19 @@ class CutOffError(InputError):
     """A compressed file that ends too soon. All that came before the cut has been handed over."""
 
 
-def read_chunks(path: Path, limit: int) -> Iterator[bytes]:
+def read_chunks(path: Path, limit: int) -> Generator[bytes, None, None]:
     """The content, decompressed if it is gzip, bzip2, xz or Zstandard. The limit is on what comes out."""
     total, chunk = 0, bytearray()
     try:
         with path.open("rb") as raw:
+            stored = os.fstat(raw.fileno()).st_size  # Of a pipe, 0.
             file = next((undo(raw) for magic, undo in _DECOMPRESSORS.items() if raw.peek().startswith(magic)), raw)
             # `read` would drop what it had already decompressed when it meets a cut.
             while piece := file.read1(_CHUNK_BYTES):
-                if (total := total + len(piece)) > limit:
-                    raise InputError(f"{path}: larger than the limit of {limit // 2**20} MiB")
+                if max(total := total + len(piece), stored) > limit:
+                    raise InputError(f"{path}: larger than the limit of {limit // 2**20:,} MiB")
+                if stored and total > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * stored):
+                    raise InputError(f"{path}: it expands past the limit of {MAX_EXPANSION:,} times its size")
                 chunk += piece
                 if len(chunk) >= _CHUNK_BYTES:
                     yield bytes(chunk)
@@ -50,20 +59,49 @@ def read_chunks(path: Path, limit: int) -> Iterator[bytes]:
         raise CutOffError(f"{path}: the compressed data is cut off") from None
     except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or f'cannot decompress it: {error}'}") from None
+    except MemoryError:  # An xz header may ask for a dictionary of 4 GiB.
+        raise InputError(f"{path}: there is too little memory to read it") from None
     yield bytes(chunk)
+
+
+def read_start(path: Path) -> bytes:
+    """Enough to tell a file's format. Empty for a pipe, which can be read only once."""
+    if not path.is_file():
+        return b""
+    with closing(read_chunks(path, sys.maxsize)) as chunks:
+        return next(chunks)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
     return b"".join(read_chunks(path, limit))
 
 
-def read_text(path: Path, limit: int) -> str:
-    """With every kind of line end as a newline."""
+def read_text(path: Path, limit: int, most_lines: int, errors: str = "strict", may_be_cut: bool = False) -> str:
+    """With every kind of line end as a newline. It stops reading as soon as a limit is passed."""
+    pieces, lines, unended = [], 0, ""
+    with suppress(*[CutOffError] * may_be_cut):
+        for piece in _decode(read_chunks(path, limit), errors, path):
+            pieces.append(piece)
+            unended, start = unended + piece, 0
+            while end := unended.rfind("\n", start, start + MAX_LINE_CHARACTERS + 1) + 1:
+                start = end
+            lines, unended = lines + unended.count("\n", 0, start), unended[start:]
+            if len(unended) > MAX_LINE_CHARACTERS:
+                raise InputError(
+                    f"{path}, line {lines + 1}: longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
+                )
+            if lines > most_lines:
+                raise InputError(f"{path}: longer than the limit of {most_lines:,} lines")
+    return "".join(pieces)
+
+
+def _decode(chunks: Iterable[bytes], errors: str, path: Path) -> Iterator[str]:
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(errors), translate=True)
     try:
-        text = read_bytes(path, limit).decode("utf-8-sig")
+        yield from map(decoder.decode, chunks)
+        yield decoder.decode(b"", final=True)
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

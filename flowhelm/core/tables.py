@@ -1,10 +1,11 @@
 """CSV files as spreadsheets save them: any usual separator, any case, title rows and empty rows."""
 
 import csv
-import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,18 +37,22 @@ def find_header(text: str, known: Collection[str]) -> Header | None:
     return best if any(name in known for name in best.names) else None
 
 
+def lines_of(text: str) -> Iterator[str]:
+    """One at a time, each with its newline. `io.StringIO` would first copy the text, at four bytes a character."""
+    return map(itemgetter(0), re.finditer(r".*\n|.+", text))
+
+
 def read_rows(text: str, header: Header, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that is not empty, with its line number. Empty cells are left out."""
-    named = [name for name in header.names if name]
-    if repeated := [name for name in named if named.count(name) > 1]:
-        raise InputError(f"{path}, line {header.line}: there are two columns named {repeated[0]!r}")
-    reader = csv.reader(islice(io.StringIO(text), header.line, None), delimiter=header.separator, strict=True)
+    if repeated := [name for name, count in Counter(header.names).items() if name and count > 1]:
+        raise InputError(f"{path}, line {header.line}: there are two columns named {repeated[0][:40]!r}")
+    reader = csv.reader(islice(lines_of(text), header.line, None), delimiter=header.separator, strict=True)
     try:
-        for cells in reader:
+        for cells in filter(any, reader):
             line = header.line + reader.line_num
             if any(cell.strip() for cell in cells[len(header.names) :]):
                 raise InputError(f"{path}, line {line}: {len(cells)} cells, but the header has {len(header.names)}")
-            if row := {name: cell.strip() for name, cell in zip(header.names, cells, strict=False) if cell.strip()}:
+            if row := {name: cell for name, cell in zip(header.names, map(str.strip, cells), strict=False) if cell}:
                 yield line, row
     except csv.Error as error:
         raise InputError(f"{path}, line {header.line + reader.line_num}: {error}") from None

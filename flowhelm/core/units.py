@@ -13,7 +13,8 @@ _RATE_UNITS = {
 }
 _TIME_UNITS = {
     "us": 1e-6,
-    "µs": 1e-6,
+    "\N{MICRO SIGN}s": 1e-6,
+    "\N{GREEK SMALL LETTER MU}s": 1e-6,
     "ms": 1e-3,
     "s": 1,
     "sec": 1,
@@ -22,13 +23,13 @@ _TIME_UNITS = {
     "h": 3600,
     "d": 86400,
 }
-_QUANTITY = re.compile(r"(\d{1,15}(?:\.\d*)?|\.\d+)(e[-+]?\d{1,2})?\s*(\S*)")
+_QUANTITY = re.compile(r"(\d{1,15}(?:\.\d*+)?|\.\d++)(e[-+]?\d{1,2})?\s*+(\S*+)")
 
 
 def parse_rate(text: str) -> int:
     """Bits per second."""
     if text.strip().endswith(("Bps", "B/s")):
-        raise InputError(f"{text!r} counts bytes: give the rate in bits, such as 20Mbit")
+        raise InputError(f"{text[:40]!r} counts bytes: give the rate in bits, such as 20Mbit")
     return round(_parse(text, _RATE_UNITS, "a rate", "20Mbit"))
 
 

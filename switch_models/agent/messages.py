@@ -3,13 +3,14 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from flowhelm.core.errors import InputError
-from switch_models.flows.records import HEAD, Records
+from switch_models.flows.records import HEAD, TCP, UDP, Records
 from switch_models.pipeline import AGENT_ETH_TYPE
 
 COPY_BYTES = 176  # Of each packet: room for IPv6 with about 100 bytes of extension headers.
@@ -75,10 +76,22 @@ def encode(subject: Subject, records: Records, numbers: Iterator[int], mtu: int 
 
 
 def decode(frame: bytes) -> Message:
-    try:
+    with suppress(struct.error, ValueError):
         eth_type, layout, subject, count, number = _HEADER.unpack_from(frame)
         if (eth_type, layout) == (AGENT_ETH_TYPE, _LAYOUT) and count:
-            return Message(Subject(subject), np.frombuffer(frame, RECORDS[subject], count, _HEADER.size), number)
-    except (struct.error, ValueError):
-        pass
+            message = Message(Subject(subject), np.frombuffer(frame, RECORDS[subject], count, _HEADER.size), number)
+            if message.subject >= Subject.STATUS or _are_possible(message.subject, message.records):
+                return message
     raise InputError("a message that is damaged, or from another version of Flowhelm")
+
+
+def _are_possible(subject: Subject, records: Records) -> bool:
+    """Keys become rules, and one impossible row would make a whole file of collected flows unreadable."""
+    flows = records if subject is Subject.COUNTS else records["head"]
+    for src_high, src_low, dst_high, dst_low, rest in flows["key"].tolist():
+        fits = rest >> 40 == 6 or (rest >> 40 == 4 and not (src_high or dst_high or (src_low | dst_low) >> 32))
+        if not fits or rest >> 32 & 0xFF not in (TCP, UDP):
+            return False
+    if subject is not Subject.SUSPECTS and (records["bytes"] >> 62).any():
+        return False
+    return subject is Subject.COUNTS or bool(flows["start"].min() >= 0 and flows["forward"]["at"].min() >= 0)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from flowhelm.core.errors import InputError
+from flowhelm.core.errors import InputError, excerpt
 from flowhelm.core.tables import column_name, find_header
 from switch_models.cache.cells import NO_SEPARATOR, Layout
 
@@ -41,7 +41,7 @@ def find_layout(text: str, path: Path, key_columns: Sequence[str]) -> Layout:
     lines = {
         number: line
         for number, line in enumerate(start.split("\n")[:_LINES_READ], 1)
-        if line.strip(' \t,;"') and line.split()[0] != "#"
+        if re.search(r'[^\s,;"]', line) and line.split()[0] != "#"
     }
     if not lines:
         return Layout(NO_SEPARATOR, 0, {"key 0": 0})
@@ -68,7 +68,8 @@ def _by_name(names: list[str], chosen: list[str], path: Path) -> dict[str, int]:
     elif "key" in columns:
         keys = [columns["key"]]
     else:
-        raise InputError(f"{path}: which column is the key? Give --key with one of {', '.join(filter(None, names))}")
+        listed = excerpt(", ".join(filter(None, names)), 200)
+        raise InputError(f"{path}: which column is the key? Give --key with one of {listed}")
     return columns | _as_keys(keys)
 
 

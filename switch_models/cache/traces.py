@@ -1,7 +1,6 @@
 """Reads a trace: a capture, a list of keys, a CSV file or a processor's memory accesses, compressed or not."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowhelm.core.errors import InputError
-from flowhelm.core.files import CutOffError, read_bytes, read_chunks, read_text
+from flowhelm.core.files import read_bytes, read_start, read_text
 from switch_models.cache.cells import NO_SEPARATOR, Layout, OpenQuoteError, read_cells
 from switch_models.cache.layouts import find_layout
 from switch_models.cache.requests import REQUEST, Access, Records, make_requests
@@ -46,10 +45,7 @@ class Trace(NamedTuple):
 
 
 def read_trace(path: Path, key_columns: Sequence[str] = ()) -> Trace:
-    start = b""
-    if path.is_file():  # A pipe can be read only once.
-        with suppress(CutOffError):
-            start = next(read_chunks(path, MAX_TEXT_BYTES))
+    start = read_start(path)
     if is_capture(start):
         trace = Trace(str(path), Kind.PACKETS, _read_capture(path), has_times=True)
     elif ".trace" in path.suffixes and b"\0\0" in start:
@@ -104,10 +100,9 @@ def _read_integers(path: Path) -> Records:
 
 
 def _read_text(path: Path, key_columns: Sequence[str]) -> Trace:
-    text = read_text(path, MAX_TEXT_BYTES)
+    text = read_text(path, MAX_TEXT_BYTES, MAX_REQUESTS + 1)
     if "\0" in text:
         raise InputError(f"{path}: neither a capture nor text")
-    _check_length(text.count("\n") - 1, path)
     columns = _Columns(path, text.encode(), find_layout(text, path, key_columns))
     if "address" in columns.cells:
         return Trace(str(path), Kind.MEMORY, _memory_accesses(columns))
@@ -117,6 +112,7 @@ def _read_text(path: Path, key_columns: Sequence[str]) -> Trace:
         _check_length(runs.sum(), path)
         requests = requests.repeat(runs)
         requests["key"] += np.arange(len(requests)) - (runs.cumsum() - runs).repeat(runs)
+        requests["key"] &= 2**63 - 1
     unit = next((name for name in _SECONDS_IN if name in columns.cells), None)
     # Dates are no obstacle to a simulation that needs no times.
     if unit is None or not (columns.cells[unit]["is_filled"] & ~np.isnan(columns.cells[unit]["number"])).any():
@@ -168,7 +164,7 @@ class _Columns:
     def integers(self, name: str, most: int, words: Mapping[str, int]) -> NDArray[np.int64]:
         """The word "" stands for an empty cell."""
         cells = self.cells[name]
-        numbers = np.where(cells["is_filled"], cells["number"].round(6), words.get("", np.nan))
+        numbers = np.where(cells["is_filled"], cells["number"].clip(-1, most + 1).round(6), words.get("", np.nan))
         for word, value in words.items():
             spellings = "\n".join((word, word.upper(), word.title())).encode()
             known = read_cells(spellings, Layout(NO_SEPARATOR, 0, {"word": 0}))["word"]["whole"]

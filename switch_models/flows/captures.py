@@ -20,6 +20,7 @@ MAX_CAPTURE_BYTES = 2**40
 MAX_FRAME_BYTES = 2**20  # Twice what Linux's BIG TCP makes.
 MAX_BLOCK_BYTES = 2**24
 MAX_INTERFACES = 4096
+MAX_DESCRIPTION_BYTES = 2**22  # Of all sections and interfaces, which Python reads.
 
 _BATCH_FRAMES = 2**14  # Few enough to stay in the processor's cache from one step to the next.
 _PCAP_TICKS = {0xA1B2C3D4: 1000, 0xA1B23C4D: 1}  # Nanoseconds in the unit of a time's fraction, by magic number.
@@ -89,7 +90,7 @@ class _Reader:
         self._order = "<"
         self._pcap: tuple[int, int] | None = None  # Its tick and link type.
         self._interfaces = np.empty((MAX_INTERFACES, 3), np.int64)  # Link type, ticks a second, offset in seconds.
-        self._described = 0
+        self._described = self._description_bytes = 0
         self._frames = np.empty(_BATCH_FRAMES, FRAME)
 
     def split(self, chunk: bytes) -> Iterator[tuple[bytes, Records]]:
@@ -144,6 +145,10 @@ class _Reader:
                 return 0
             if content[at + 4 : at + 8] != content[at + length - 4 : at + length]:
                 raise self._damaged(at)
+            self._description_bytes += length
+            if self._description_bytes > MAX_DESCRIPTION_BYTES:
+                limit = MAX_DESCRIPTION_BYTES // 2**20
+                raise InputError(f"{self._path}: more than the limit of {limit} MiB of section and interface blocks")
             if kind == _INTERFACE:
                 self._add_interface(content[at + 8 : at + length - 4])
         except (KeyError, OverflowError, struct.error):
@@ -221,7 +226,10 @@ def _pcapng_frames(
                 return at, count, _DAMAGED
             frame, per_second = frames[count], interfaces[interface, 1]
             seconds, ticks = divmod(_word(data, at + 12, is_big) << 32 | _word(data, at + 16, is_big), per_second)
-            frame["time"] = (seconds + interfaces[interface, 2]) * SECOND + int(ticks * (SECOND / per_second))
+            seconds += interfaces[interface, 2]
+            if not 0 <= seconds < 2**32:  # As in pcap. Later times would overflow as nanoseconds.
+                return at, count, _DAMAGED
+            frame["time"] = seconds * SECOND + int(ticks * (SECOND / per_second))
             frame["offset"], frame["captured"], frame["length"] = at + 28, captured, length
             frame["link"] = interfaces[interface, 0]
             count += 1

@@ -13,7 +13,7 @@ from flowhelm.core.tables import find_header, read_rows
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress, zstd.compress])
 def test_compression_is_undone_whatever_the_name(tmp_path, compress):
     (tmp_path / "a").write_bytes(compress(b"\xef\xbb\xbfone\r\ntwo\rthree\n"))
-    assert read_text(tmp_path / "a", 100) == "one\ntwo\nthree\n"
+    assert read_text(tmp_path / "a", 100, 3) == "one\ntwo\nthree\n"
 
 
 def test_what_expands_past_the_limit_is_refused(tmp_path):

@@ -1,17 +1,23 @@
 """Reads SteinLib's STP files, and PACE's, which are the same without the first line."""
 
-import io
 import math
+import re
 from array import array
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
+
+import numpy as np
 
 from controller_apps.multicast.steiner.problem import EXACT_SUMS, MAX_NODES, MAX_WEIGHT
 from flowhelm.core.errors import InputError
-from flowhelm.core.files import read_bytes
+from flowhelm.core.files import read_text
 
 MAX_FILE_BYTES = 64 * 2**20
-_LONGEST_LINE = 2**16
+MAX_LINES = 10_000_000
+
+_NEXT_LINE = re.compile(r"(?:\s++|#.*+)*+([^#\n]++)")  # Past blanks, and without comments.
+_PLAIN_EDGES = re.compile(r"(?:E [0-9]{1,9}+ [0-9]{1,9}+ [0-9]{1,15}+(?:\.[0-9]++)?+\n){16,4096}+")
 _OTHER_PROBLEMS = dict.fromkeys(["a", "arcs"], "directed arcs") | dict.fromkeys(["tp", "rootp"], "prizes")
 
 
@@ -38,19 +44,18 @@ class Stp:
 
 def read_stp(path: Path) -> Stp:
     # Only comments can hold other than ASCII, and SteinLib's are not all UTF-8.
-    lines = io.TextIOWrapper(io.BytesIO(read_bytes(path, MAX_FILE_BYTES)), "utf-8-sig", "replace")
-    stp, section, seen = Stp(), "", set[str]()
-    for number, line in enumerate(lines, 1):
+    text = read_text(path, MAX_FILE_BYTES, MAX_LINES, errors="replace")
+    stp, section, seen, at = Stp(), "", set[str](), 0
+    while line := _NEXT_LINE.match(text, at):
+        if section == "graph" and (at := _read_plain_edges(stp, text, line.start(1))) > line.start(1):
+            continue
+        words, at = line[1].lower().split(), line.end()
         try:
-            if len(line) > _LONGEST_LINE:
-                raise InputError(f"longer than the limit of {_LONGEST_LINE} characters")
-            if not (words := line.partition("#")[0].lower().split()):
-                continue
             if words[0] == "e" and section == "graph":
                 _read_edge(stp, words)
             elif words[0] == "section":
                 section = " ".join(words[1:])
-                if section in seen & {"graph", "terminals"}:
+                if section in {"graph", "terminals"} & seen:
                     raise InputError(f"a second {section} section: a file holds one instance")
                 seen.add(section)
             elif words[0] in ("end", "eof"):
@@ -60,6 +65,7 @@ def read_stp(path: Path) -> Stp:
             elif section == "coordinates":
                 _read_position(stp, words)
         except InputError as error:
+            number = text.count("\n", 0, at) + 1
             raise InputError(f"{path}, line {number}: {error}") from None
     if "nodes" not in stp.counts:
         raise InputError(f"{path}: no `SECTION Graph` with a `Nodes` line. Expected an STP or PACE file, as UTF-8 text")
@@ -69,6 +75,18 @@ def read_stp(path: Path) -> Stp:
         if stp.counts.get(what, found) != found:
             raise InputError(f"{path}: it announces {stp.counts[what]} {what}, but lists {found}")
     return stp
+
+
+def _read_plain_edges(stp: Stp, text: str, at: int) -> int:
+    """Takes a run of edges as programs write them in one step, and returns its end. It stops before a mistake."""
+    if not (run := _PLAIN_EDGES.match(text, at)):
+        return at
+    rows = np.loadtxt(lines := run[0].splitlines(), usecols=(1, 2, 3))
+    is_sound = ((rows[:, :2] >= 1) & (rows[:, :2] <= stp.counts.get("nodes", 0))).all(axis=1)
+    count = len(rows) if is_sound.all() else int(is_sound.argmin())
+    stp.ends.frombytes((rows[:count, :2].astype(np.int64) - 1).tobytes())
+    stp.costs.frombytes(rows[:count, 2].tobytes())
+    return at + sum(map(len, lines[:count])) + count
 
 
 def _read_edge(stp: Stp, words: list[str]) -> None:
@@ -84,7 +102,7 @@ def _read_edge(stp: Stp, words: list[str]) -> None:
         if not cost <= MAX_WEIGHT:
             raise InputError(f"the weight {words[3][:20]} is not a number up to {MAX_WEIGHT:g}")
         if words[3].isdecimal():
-            stp.long_costs[len(stp.costs)] = int(words[3].lstrip("0"))
+            stp.long_costs[len(stp.costs)] = int(Decimal(words[3]))
     stp.ends.append(stp.node(words[1]))
     stp.ends.append(stp.node(words[2]))
     stp.costs.append(cost)
