@@ -1,5 +1,6 @@
 """A model is one ONNX file, whose metadata says what it expects and where it came from."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import onnxruntime
+from google.protobuf import empty_pb2, unknown_fields  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from pydantic import JsonValue, ValidationError
 
@@ -17,6 +19,7 @@ from flowhelm.core.files import read_bytes
 CARD_KEY = "flowhelm"
 MAX_MODEL_BYTES = 64 * 2**20
 _FATAL_ONLY = 4
+_GRAPH, _INITIALIZER, _DIMS, _DATA_TYPE, _NAME, _RAW_DATA, _FLOAT = 7, 5, 1, 2, 8, 9, 1  # From onnx.proto.
 
 
 class Card(Document):
@@ -57,10 +60,13 @@ class Model:
     @cached_property
     def weights(self) -> dict[str, NDArray[np.float32]]:
         """By torch's parameter names, for compiled loops and for explaining the model."""
-        import onnx
-
-        tensors = onnx.load_model_from_string(self._content).graph.initializer
-        return {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors}
+        # Importing `onnx` would take most of a second.
+        tensors = map(_fields, _fields(_fields(self._content)[_GRAPH][0])[_INITIALIZER])
+        return {
+            tensor[_NAME][0].decode(): np.frombuffer(bytearray(*tensor[_RAW_DATA]), "<f4").reshape(tensor[_DIMS])
+            for tensor in tensors
+            if tensor[_DATA_TYPE] == [_FLOAT] and tensor[_RAW_DATA]
+        }
 
     def _read_card(self) -> Card:
         text = self._session.get_modelmeta().custom_metadata_map.get(CARD_KEY)
@@ -70,6 +76,14 @@ class Model:
             return Card.model_validate_json(text)
         except ValidationError as error:
             raise InputError(f"{self.path}: in its metadata, {describe_mistakes(error.errors())}") from None
+
+
+def _fields(message: bytes) -> defaultdict[int, list[Any]]:
+    """The values of a protobuf message, by their fields' numbers."""
+    fields = defaultdict(list)
+    for field in unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message)):
+        fields[field.field_number].append(field.data)
+    return fields
 
 
 def _difference(found: Sequence[str], expected: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ _named_tuple: Any = types.BaseTuple.from_types
 
 def kernel(function: F) -> F:
     """Compiled on import, for the annotated types alone, so that no compile can fall within a time limit."""
-    return compiled([_field_types(function)], nogil=True, no_cfunc_wrapper=True)(function)
+    return compiled(_field_types(function), nogil=True, no_cfunc_wrapper=True)(function)
 
 
 def helper(function: F) -> F:
