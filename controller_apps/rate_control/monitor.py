@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 PACKET_BITS = 1500 * 8
 SHORTEST_INTERVAL = 0.005  # Python cannot keep a much quicker beat beside real traffic.
 LONGEST_INTERVAL = 60.0
+LONGEST_DECISION = 2.0  # A live policy that takes longer to answer has failed.
 SLOWEST_RATE, FASTEST_RATE = 2.0, 1e7
 _FIRST_PACKETS = 10  # TCP's initial window.
 

@@ -1,6 +1,7 @@
 """Rate policies by name, and the check on what they answer."""
 
 import math
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,6 +12,7 @@ import numpy as np
 from controller_apps.rate_control import aurora, default
 from controller_apps.rate_control.monitor import (
     FASTEST_RATE,
+    LONGEST_DECISION,
     LONGEST_INTERVAL,
     SHORTEST_INTERVAL,
     SLOWEST_RATE,
@@ -26,6 +28,7 @@ from flowhelm.learning.models import Model
 from flowhelm.learning.policies import Catalogue
 
 KIND = "rate control"
+NO_ANSWER = f"it gave no answer within {LONGEST_DECISION:g} s"
 MODELS = Path(__file__).parent / "models"
 
 
@@ -99,6 +102,24 @@ def ask(policy: Policy, interval: Interval) -> Pace:
         clip(float(answer.rate), SLOWEST_RATE, FASTEST_RATE),
         clip(float(answer.seconds) or interval.rtt / 2, SHORTEST_INTERVAL, LONGEST_INTERVAL),
     )
+
+
+class Interruptible:
+    """A policy that raises where it would hang. Only the main thread can use it."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self.follows_hints = policy, follows_hints(policy)
+        signal.signal(signal.SIGALRM, self._give_up)
+
+    def decide(self, interval: Interval) -> Pace:
+        signal.setitimer(signal.ITIMER_REAL, LONGEST_DECISION)
+        try:
+            return self._policy.decide(interval)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _give_up(self, *_: object) -> None:
+        raise InputError(NO_ANSWER)
 
 
 def warm_up() -> None:

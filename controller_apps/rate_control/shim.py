@@ -14,13 +14,14 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Self
 
-from controller_apps.rate_control.messages import REPORT_SECONDS, Ports
-from controller_apps.rate_control.monitor import SHORTEST_INTERVAL, Interval, first_pace
-from controller_apps.rate_control.policies import POLICIES, Kernel, MakePolicy
+from controller_apps.rate_control.messages import REPORT_SECONDS, Ports, Status
+from controller_apps.rate_control.monitor import LONGEST_DECISION, SHORTEST_INTERVAL, Interval, first_pace
+from controller_apps.rate_control.policies import NO_ANSWER, POLICIES, Kernel, MakePolicy
 from controller_apps.rate_control.transport.control import Control, log
 from controller_apps.rate_control.transport.hints import Address, Reporter
 from controller_apps.rate_control.transport.tcp import CLOSE_WAIT, ESTABLISHED, Throttle
@@ -28,6 +29,7 @@ from flowhelm.core.errors import InputError, SetupError
 
 _SECONDS_PER_BUSY_FLOW = 0.0004  # With many flows the intervals stretch, so that the thread takes a fifth of a core.
 _DORMANT_SECONDS = 0.05
+_LOOKS_AT_A_POLICY = 8  # Looks are counted, not seconds, since the whole process may have been stopped for a while.
 
 
 def pace(
@@ -57,6 +59,7 @@ class Pacing:
         self._connection = weakref.ref(connection) if isinstance(connection, socket.socket) else lambda: connection
         self.throttle, self.measured_at = Throttle(connection), time.monotonic()
         self.control: Control | None = None
+        self.kind: type | None = None  # Of its policy.
         self.route: tuple[str, str] | None = None
         self.last: Interval | None = None
 
@@ -97,7 +100,9 @@ class Pacing:
         seconds = max(interval.rtt / 2, SHORTEST_INTERVAL)
         if self.control:
             interval = self.control.with_hint(interval, self.throttle.packet_bits, now)
-            if (answer := self.control.decide(interval, "the kernel's control")) is None:
+            with self._pacer.watching(self):
+                answer = self.control.decide(interval, "the kernel's control")
+            if answer is None or not self.is_active:
                 return None
             self.throttle.set_rate(answer.rate, interval)
             seconds = answer.seconds
@@ -117,7 +122,9 @@ class _Pacer:
         self._due: list[tuple[float, int, Pacing]] = []
         self._order = itertools.count()
         self._changed = threading.Condition()
-        threading.Thread(target=self._run, name="flowhelm-pacer", daemon=True).start()
+        self._question: tuple[Pacing] | None = None  # A new one each time that a flow's policy is asked.
+        self._start_thread()
+        threading.Thread(target=self._watch, name="flowhelm-watchdog", daemon=True).start()
         atexit.register(self._lift_all, os.getpid())
 
     def add(
@@ -139,10 +146,11 @@ class _Pacer:
             else:
                 reporter = self._reporter(flow, local, peer) if use_hints else None
                 flow.control = Control(policy, reporter, Ports(socket.IPPROTO_TCP, local[1], peer[1]))
+                flow.kind = type(policy)
                 flow.throttle.set_rate(first.rate)
             self.flows[flow] = ends
             self._schedule(flow, first.seconds)
-            self._changed.notify()
+            self._changed.notify_all()
         return flow
 
     def remove(self, flow: Pacing) -> None:
@@ -159,6 +167,43 @@ class _Pacer:
                     del self._users[flow.route]
                     self._reporters.pop(flow.route).close()
 
+    @contextmanager
+    def watching(self, flow: Pacing) -> Iterator[None]:
+        """Lets go of the lock while a policy thinks, so that one that hangs holds up nothing but this thread."""
+        self._question = question = (flow,)
+        self._changed.release()
+        try:
+            yield
+        finally:
+            self._changed.acquire()
+            if self._question is question:
+                self._question = None
+
+    def _watch(self) -> None:
+        looks, seen = 0, None
+        while True:
+            time.sleep(LONGEST_DECISION / _LOOKS_AT_A_POLICY)
+            with self._changed:
+                self._changed.wait_for(lambda: self.flows)
+                looks, seen = looks + 1 if self._question is seen else 0, self._question
+                if seen and looks >= _LOOKS_AT_A_POLICY:
+                    self._abandon(seen[0].kind)
+
+    def _abandon(self, kind: type | None) -> None:
+        """All flows of a policy that hangs, since each might hold up the others for as long again."""
+        log.warning("the rate policy failed, so the kernel's control takes over: %s", NO_ANSWER)
+        for flow in list(self.flows):
+            if flow.control and flow.kind is kind:
+                flow.control.failure = NO_ANSWER
+                flow.control.end(Status.FELL_BACK)
+                self.remove(flow)
+        self._question = None
+        self._start_thread()
+
+    def _start_thread(self) -> None:
+        self._thread = threading.Thread(target=self._run, name="flowhelm-pacer", daemon=True)
+        self._thread.start()
+
     def _reporter(self, flow: Pacing, local: Address, peer: Address) -> Reporter:
         """Flows between the same two addresses share one."""
         flow.route = local[0], peer[0]
@@ -172,7 +217,7 @@ class _Pacer:
         heapq.heappush(self._due, (flow.measured_at + seconds, next(self._order), flow))
 
     def _run(self) -> None:
-        while True:
+        while threading.current_thread() is self._thread:
             with self._changed:
                 now = time.monotonic()
                 if not self._due or self._due[0][0] > now:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
+from controller_apps.rate_control import shim
 from controller_apps.rate_control.messages import Hint, Hints, Ports, Report, Status
 from controller_apps.rate_control.monitor import Pace
 from controller_apps.rate_control.policies import POLICIES, make_policy
@@ -97,6 +98,29 @@ def test_a_policy_that_fails_leaves_no_cap_and_loses_no_byte(pair, threads, faul
     near.shutdown(socket.SHUT_WR)
     assert received.result() == DATA
     assert pacing.failure and options(near) == before
+
+
+def test_a_policy_that_hangs_leaves_no_cap_and_holds_up_no_other_flow(pair, monkeypatch):
+    monkeypatch.setattr(shim, "LONGEST_DECISION", 0.4)
+    (near, far), released, other = pair, threading.Event(), Answering(Pace(500))
+
+    class Hanging:
+        def decide(self, interval):
+            released.wait(30)
+            return Pace(300)
+
+    before = options(near)
+    with ExitStack() as stack, pace(far, lambda: other) as sound:
+        stack.callback(released.set)
+        hung = pace(near, Hanging)
+        assert options(near) != before
+        assert wait_until(lambda: not hung.is_active and options(near) == before, 20)
+        assert "no answer within" in hung.failure
+        answers = len(other.seen)
+        assert wait_until(lambda: len(other.seen) > answers, 20)
+        released.set()  # Its late answer must set no cap.
+        assert wait_until(lambda: len(other.seen) > answers + 2, 20)
+        assert options(near) == before and sound.is_active
 
 
 def test_a_cap_of_the_owners_is_respected_and_kept(pair):
