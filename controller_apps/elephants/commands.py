@@ -1,10 +1,8 @@
 """`flowhelm elephants`."""
 
-import shlex
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,11 +10,8 @@ from controller_apps.elephants.live_commands import list_elephants
 from controller_apps.elephants.recipes import METHODS, Recipe
 from flowhelm.core.errors import InputError
 from flowhelm.core.output import AsJson, note, print_json, print_table
-from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
-from flowhelm.learning.training import prepare_to_train, require_train_extra
-
-if TYPE_CHECKING:
-    from controller_apps.elephants.evaluate import Result
+from flowhelm.learning.options import Credit, Jobs, Out, Plot, RivalSeeds, Scheduler, Seed, Seeds
+from flowhelm.learning.training import Training, require_train_extra
 
 
 class SplitName(StrEnum):
@@ -63,8 +58,12 @@ def predict(
         flow_keys(heads), starts, (scores >= CUT).tolist(), scores.round(4).tolist(), sizes.tolist(), strict=True
     )
     if as_json:
-        for key, start, is_elephant, score, size in flows:
-            print_json({**key._asdict(), "start": start, "elephant": is_elephant, "score": score, "bytes": size})
+        print_json(
+            *(
+                {**key._asdict(), "start": start, "elephant": is_elephant, "score": score, "bytes": size}
+                for key, start, is_elephant, score, size in flows
+            )
+        )
     elif len(heads):
         rows = (
             [f"{start:.6f}", key, "elephant" if is_elephant else "mouse", f"{score:.2f}", size]
@@ -77,6 +76,7 @@ def predict(
 
 @elephants.command()
 def train(
+    context: typer.Context,
     files: Files,
     out: Out = Path("elephants.onnx"),
     method: Annotated[str, typer.Option("--method", "--policy", help=f"{', '.join(METHODS)}.")] = Recipe.method,
@@ -85,32 +85,27 @@ def train(
     recall: Recall = Recipe.recall,
     epochs: Epochs = Recipe.epochs,
     seed: Seed = Recipe.seed,
-    credit: Annotated[str | None, typer.Option(help="Whose data it is, for the model's card.")] = None,
+    seeds: RivalSeeds = 1,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    credit: Credit = None,
     as_json: AsJson = False,
 ) -> None:
     """Train on 85% of the connections, and test on the rest. A pre-classifier is written as NAME.pre.onnx."""
     recipe = Recipe(_method(method), seed, threshold, packets, recall, epochs)
-    prepare_to_train(out)
-    from controller_apps.elephants import datasets, evaluate
-    from controller_apps.elephants import train as training
+    training = Training(context, out, seed, seeds, jobs, scheduler)
+    from controller_apps.elephants import datasets, evaluate, reports
     from controller_apps.elephants.policies import Cascade
+    from controller_apps.elephants.train import Course
     from switch_models.flows.preclassifier import beside
 
-    data = datasets.load(files, packets)
-    heads, sizes, _ = data.flows
-    learned, tested = datasets.split(heads, "random", seed)
-    names = [file.name for file in files]
-    options = (
-        f"--method {recipe.method} --threshold {threshold} --packets {packets} --recall {recall} --epochs {epochs}"
-    )
-    command = f"flowhelm elephants train {shlex.join(names)} {options} --seed {seed} --out {shlex.quote(out.name)}"
-    stages = training.train(data, learned, recipe, out, command, credit or ", ".join(names))
-    if stages.ranking:
-        note("Features by importance: " + ", ".join(f"{name} {share:.3f}" for name, share in stages.ranking))
-    note(f"Wrote {out}{f' and {beside(out)}' if stages.pre else ''}, from {learned.sum():,} flows.")
-    if tested.any():
-        trials = evaluate.try_stages(Cascade.find(str(out)), heads[tested], sizes[tested] > threshold)
-        _print(evaluate.gather(trials), as_json)
+    credit = credit or ", ".join(file.name for file in files)
+    course = Course.of(datasets.load(files, packets), recipe, credit, needs_tuning=seeds > 1)
+    if beside(out).name not in training.run(course.fit, course.judge, "MCC"):
+        beside(out).unlink(missing_ok=True)  # Or an agent would pair the old one with this model.
+    if course.tested.any():
+        trials = evaluate.try_stages(Cascade.find(str(out)), *course.labelled(course.tested))
+        reports.print_results(evaluate.gather(trials), as_json)
 
 
 @elephants.command()
@@ -130,7 +125,7 @@ def evaluate(
     packets: Annotated[
         list[int] | None, typer.Option(min=3, max=5, help="With --split: judge at this packet. Repeat it. Default: 5.")
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, max=1000, help="With --split: how many seeds to average.")] = 1,
+    seeds: Seeds = 1,
     seed: Seed = Recipe.seed,
     recall: Recall = Recipe.recall,
     epochs: Epochs = Recipe.epochs,
@@ -143,7 +138,8 @@ def evaluate(
     names = list(dict.fromkeys(policy or METHODS))
     if not split and (packets or seeds > 1):
         raise InputError("--packets and --seeds train new models, so they need --split random or --split time")
-    from controller_apps.elephants import evaluate as evaluation
+    from controller_apps.elephants import reports
+    from controller_apps.elephants.evaluate import evaluate_methods, evaluate_ready
 
     if split:
         require_train_extra()
@@ -153,29 +149,15 @@ def evaluate(
             for count in sorted(set(packets or [Recipe.packets]))
             for run in range(seeds)
         ]
-        results = evaluation.evaluate_methods(files, recipes, split.value, jobs, scheduler)
+        results = evaluate_methods(files, recipes, split.value, jobs, scheduler)
     else:
-        results = evaluation.evaluate_ready(files, names, threshold)
-    _print(results, as_json)
+        results = evaluate_ready(files, names, threshold, jobs, scheduler)
+    reports.print_results(results, as_json)
     if plot:
-        evaluation.plot(results, plot)
+        reports.plot_results(results, plot)
 
 
 def _method(name: str) -> str:
     if (method := name.strip().lower()) not in METHODS:
         raise InputError(f"there is no method {name!r} to train: choose from {', '.join(METHODS)}")
     return method
-
-
-def _print(results: Sequence["Result"], as_json: bool) -> None:
-    rows = []
-    for result in results:
-        metrics, truths = result.metrics, [trial.is_elephant for trial in result.trials]
-        row = {"policy": result.policy, "packets": result.packets, "stage": result.stage}
-        row |= {"flows": sum(map(len, truths)), "elephants": sum(int(truth.sum()) for truth in truths)}
-        if as_json:
-            means = {name: value.mean for name, value in metrics.items()}
-            print_json(row | means | {f"{name}_margin": value.margin for name, value in metrics.items()})
-        rows.append(row | {name: f"{value:.3f}" for name, value in metrics.items()})
-    if not as_json:
-        print_table(list(rows[0]), (list(row.values()) for row in rows))

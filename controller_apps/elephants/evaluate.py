@@ -3,6 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,12 +49,18 @@ class _Case(NamedTuple):
     recipe: Recipe
 
 
-def evaluate_ready(paths: Sequence[Path], names: Sequence[str], elephant_bytes: int | None) -> list[Result]:
+def evaluate_ready(
+    paths: Sequence[Path],
+    names: Sequence[str],
+    elephant_bytes: int | None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> list[Result]:
     """All on the same flows: those that none of the models has learned from."""
     cascades = [Cascade.find(name) for name in names]
     models = [cascade.fine for cascade in cascades if isinstance(cascade.fine, ModelClassifier)]
     elephant_bytes = elephant_bytes or (models[0].details if models else Recipe()).elephant_bytes
-    trials: list[Trial] = []
+    cases = []
     for packets in sorted({details_of(cascade.fine).packets for cascade in cascades}):
         heads, sizes, _ = load(paths, packets).flows
         unseen = np.ones(len(heads), bool)
@@ -61,10 +68,9 @@ def evaluate_ready(paths: Sequence[Path], names: Sequence[str], elephant_bytes: 
             unseen &= ~_has_learned(model, heads)
         if not unseen.all():
             note(f"Left out {(~unseen).sum():,} of {len(heads):,} flows, which a model has learned from.")
-        for cascade in cascades:
-            if details_of(cascade.fine).packets == packets:
-                trials += try_stages(cascade, heads[unseen], sizes[unseen] > elephant_bytes)
-    return gather(trials)
+        flows = heads[unseen], sizes[unseen] > elephant_bytes
+        cases += [(cascade.name, *flows) for cascade in cascades if details_of(cascade.fine).packets == packets]
+    return gather(chain.from_iterable(sweep(_find_and_try, cases, "Evaluating", jobs, scheduler)))
 
 
 def evaluate_methods(
@@ -73,7 +79,7 @@ def evaluate_methods(
     """Trains by each recipe on one part of the flows, and tests on the other."""
     data = {packets: load(paths, packets) for packets in {recipe.packets for recipe in recipes}}
     cases = [_Case(data[recipe.packets], how, recipe) for recipe in recipes]
-    return gather(trial for trials in sweep(_train_and_try, cases, "Training", jobs, scheduler) for trial in trials)
+    return gather(chain.from_iterable(sweep(_train_and_try, cases, "Training", jobs, scheduler)))
 
 
 def try_stages(cascade: Cascade, heads: Records, is_elephant: Mask) -> Iterator[Trial]:
@@ -93,37 +99,16 @@ def gather(trials: Iterable[Trial]) -> list[Result]:
     return [Result(*key, group) for key, group in groups.items()]
 
 
-def plot(results: Sequence[Result], path: Path) -> None:
-    """Each policy's six metrics and its trade of precision for recall, and the MCC by N if there are several."""
-    from flowhelm.learning.plots import draw_curves, panels
-
-    verdicts = [result for result in results if result.stage == "both"]
-    counts = sorted({result.packets for result in verdicts})
-    latest = {result.policy: result for result in sorted(verdicts, key=lambda result: result.packets)}
-    curves = {policy: [result.metrics["mcc"] for result in verdicts if result.policy == policy] for policy in latest}
-    by_count = {policy: points for policy, points in curves.items() if len(points) == len(counts) > 1}
-    with panels(path, columns=2 + bool(by_count)) as (bars, trade, *rest):
-        width, places = 0.8 / len(latest), np.arange(len(Metrics._fields))
-        for number, (policy, result) in enumerate(latest.items()):
-            means, margins = zip(*((one.mean, one.margin or 0) for one in result.metrics.values()), strict=True)
-            bars.bar(places - 0.4 + (number + 0.5) * width, means, width, yerr=margins)
-            scores, is_elephant = result.trials[0].scores, result.trials[0].is_elephant
-            curve, chosen = (measure(scores, is_elephant, cuts) for cuts in (np.unique(scores), CUT))
-            (line,) = trade.plot(curve.recall, curve.precision, label=policy)
-            trade.plot(chosen.recall, chosen.precision, "o", color=line.get_color())
-        bars.set(xticks=places, xticklabels=Metrics._fields, ylim=(None, 1))
-        trade.set(xlabel="recall", ylabel="precision")
-        trade.legend(fontsize="small", frameon=False)
-        for axes in rest:
-            draw_curves(axes, counts, by_count, "packets seen", "mcc")
-            axes.set_xticks(counts)
-
-
 def _has_learned(model: ModelClassifier, heads: Records) -> Mask:
     in_period = np.zeros(len(heads), bool)
     for first, last in model.details.periods:
         in_period |= (first <= heads["start"]) & (heads["start"] <= last)
     return in_period & split(heads, "random", model.card.seed)[0]
+
+
+def _find_and_try(case: tuple[str, Records, Mask]) -> list[Trial]:
+    name, heads, is_elephant = case
+    return list(try_stages(Cascade.find(name), heads, is_elephant))
 
 
 def _train_and_try(case: _Case) -> list[Trial]:

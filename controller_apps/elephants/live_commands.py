@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from flowhelm.core.client import Client
-from flowhelm.core.errors import NotFoundError, SetupError
-from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.core.output import AsJson, note, print_list, some
 from flowhelm.core.units import format_rate
 
 _SWITCHES_NAMED = 4
@@ -18,16 +17,8 @@ def list_elephants(
 ) -> None:
     """List the steered flows and those lately reported, each with its stage, score and path."""
     client = Client.find()
-    try:
-        flows = client.get("/elephants", limit=limit + 1)
-    except NotFoundError:
-        raise SetupError("the controller does not run controller_apps.elephants") from None
-    if as_json:
-        print_json(*flows[:limit])
-    elif flows:
-        print_table(["flow", "stage", "score", "bytes", "rate", "by", "path"], map(_row, flows[:limit]))
-    else:
-        note("No flow has been reported in the last 10 s.")
+    flows = client.get("/elephants", limit=limit + 1)
+    print_list(flows[:limit], _row, "No flow has been reported in the last 10 s.", as_json)
     if len(flows) > limit:
         note(f"There are more than {limit}: raise --limit to see them.")
 
@@ -36,12 +27,16 @@ def list_elephants(
         if agent["problem"]:
             troubled[agent["problem"]].append(agent["switch"])
     for problem, switches in troubled.items():
-        more = f" and {len(switches) - _SWITCHES_NAMED} more" if len(switches) > _SWITCHES_NAMED else ""
-        note(f"{', '.join(switches[:_SWITCHES_NAMED])}{more}: {problem}.")
+        note(f"{some(switches, _SWITCHES_NAMED)}: {problem}.")
 
 
-def _row(flow: dict[str, Any]) -> list[object]:
-    score = "-" if flow["score"] is None else f"{flow['score']:.2f}"
-    rate = format_rate(flow["rate"]) if flow["rate"] else "-"
-    chooser = "rule" if flow["steered"] else "hash"
-    return [flow["name"], flow["stage"], score, flow["bytes"], rate, chooser, " > ".join(flow["path"])]
+def _row(flow: dict[str, Any]) -> dict[str, object]:
+    return {
+        "flow": flow["name"],
+        "stage": flow["stage"],
+        "score": "-" if flow["score"] is None else f"{flow['score']:.2f}",
+        "bytes": flow["bytes"],
+        "rate": format_rate(flow["rate"]) if flow["rate"] else "-",
+        "by": "rule" if flow["steered"] else "hash",
+        "path": " > ".join(flow["path"]),
+    }

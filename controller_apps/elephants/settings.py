@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import AfterValidator, Field
 
-from flowhelm.core.config import NameOrFile
+from flowhelm.core.config import ConfigPath, NameOrFile
 from flowhelm.core.documents import Document
 
 
@@ -15,8 +15,8 @@ def _loadable(name: str) -> str:
     return CLASSIFIERS.checked(name)
 
 
-def _in_a_folder(path: Path, info: ValidationInfo) -> Path:
-    path = ((info.context or Path()) / path.expanduser()).absolute()
+def _in_a_folder(path: Path) -> Path:
+    path = path.absolute()
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"{path} is no file in a folder that exists")
     return path
@@ -31,6 +31,6 @@ class Settings(Document):
         0.1, gt=0, le=1, description="The share of a link's capacity from which a flow gets a rule of its own."
     )
     max_rules: int = Field(128, ge=1, le=4096, description="The most flows that are steered from one switch.")
-    collect: Annotated[Path, AfterValidator(_in_a_folder)] | None = Field(
+    collect: Annotated[ConfigPath, AfterValidator(_in_a_folder)] | None = Field(
         None, description="A CSV file to which each finished flow is added, for `flowhelm elephants train`."
     )

@@ -3,9 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from controller_apps.multicast import policies
 from controller_apps.multicast.pearl.episodes import Episode, Task
@@ -16,6 +14,7 @@ from controller_apps.multicast.steiner.instances import Wishes, from_topology
 from controller_apps.multicast.steiner.problem import Problem, Solver
 from flowhelm.core.errors import InputError, RefusedError
 from flowhelm.learning.intervals import interval
+from flowhelm.learning.reports import Row
 from flowhelm.learning.seeding import stream
 from flowhelm.learning.sweeps import sweep
 
@@ -23,8 +22,6 @@ MOST_RECEIVERS = 12  # On a topology. The optimum is then quick to prove.
 _SECONDS = 1.0
 _SECONDS_TO_PROVE = 60.0
 _GRAPHS_PER_CASE = 50
-
-Record = dict[str, Any]
 
 
 class Case(NamedTuple):
@@ -34,16 +31,16 @@ class Case(NamedTuple):
     seed: int
 
 
-def evaluate(
+def compare(
     settings: Sequence[str], solvers: Sequence[str], graphs: int, seed: int, jobs: int | None, scheduler: str | None
-) -> list[Record]:
+) -> list[Row]:
     """A record for each setting and solver. A gap is the mean share by which a tree costs more than the best."""
     for name in solvers:
-        _solver(name)
+        policies.SOLVERS.checked(name)
     parts = [range(graphs)[start : start + _GRAPHS_PER_CASE] for start in range(0, graphs, _GRAPHS_PER_CASE)]
     cases = [Case(setting, part, solvers, seed) for setting in settings for part in parts]
     trials: dict[tuple[str, str], list[dict[str, float]]] = {}
-    for case, outcome in zip(cases, sweep(run_case, cases, "evaluating", jobs, scheduler), strict=True):
+    for case, outcome in zip(cases, sweep(_run_case, cases, "Evaluating", jobs, scheduler), strict=True):
         for name, figures in outcome:
             trials.setdefault((case.setting, name), []).append(figures)
     if not trials:
@@ -51,39 +48,21 @@ def evaluate(
     return [{"setting": setting, "solver": name} | _summary(figures) for (setting, name), figures in trials.items()]
 
 
-def run_case(case: Case) -> list[tuple[str, dict[str, float]]]:
-    outcome = []
+def _run_case(case: Case) -> list[tuple[str, dict[str, float]]]:
+    outcome, solvers = [], {name: policies.load(name) for name in {"exact", *case.solvers}}
+    network = None if case.setting in DENSITIES else _network(case.setting)
     for number in case.graphs:
-        problem = _problem(case.setting, case.seed, number)
-        best = policies.solve(problem, _solver("exact"), _SECONDS_TO_PROVE)
+        problem = _problem(case.setting, network, case.seed, number)
+        best = policies.solve(problem, solvers["exact"], _SECONDS_TO_PROVE)
         if not best.is_optimal:
             raise RefusedError(f"{case.setting} is too large to prove a tree optimal, so there is nothing to judge by")
         for name in case.solvers:
-            solver = _solver(name)
+            solver = solvers[name]
             if not (isinstance(solver, Pearl) and solver.form == PAPER and problem.nodes > PAPER_NODES):
                 outcome.append((name, _trial(problem, solver, best.cost)))
     return outcome
 
 
-def draw(records: Sequence[Record], path: Path) -> None:
-    from flowhelm.learning.plots import panels
-
-    settings = list(dict.fromkeys(record["setting"] for record in records))
-    with panels(path, (len(settings) + 1) // 2, 2) as all_axes:
-        for axes, setting in zip(all_axes, settings, strict=False):
-            rows = [record for record in records if record["setting"] == setting]
-            gaps, margins = ([100 * (row[key] or 0) for row in rows] for key in ("gap", "gap_margin"))
-            axes.bar_label(axes.barh([row["solver"] for row in rows], gaps, xerr=margins), fmt="%.2f", padding=3)
-            axes.set(title=setting, xlabel="Cost over the optimum, %")
-            axes.invert_yaxis()
-        for axes in all_axes[len(settings) :]:
-            axes.set_axis_off()
-
-
-_solver = cache(policies.load)
-
-
-@cache
 def _network(topology: str) -> Problem:
     network = from_topology(topology, Wishes()).problem
     if network.nodes < 2 or policies.unreachable(with_group(network, network.nodes - 1, stream(0, "test"))):
@@ -91,11 +70,10 @@ def _network(topology: str) -> Problem:
     return network
 
 
-def _problem(setting: str, seed: int, number: int) -> Problem:
+def _problem(setting: str, network: Problem | None, seed: int, number: int) -> Problem:
     random = stream(seed, "test", f"{setting} {number}")
-    if setting in DENSITIES:
+    if network is None:
         return paper_problem(random, setting)
-    network = _network(setting)
     return with_group(network, int(random.integers(1, min(network.nodes - 1, MOST_RECEIVERS) + 1)), random)
 
 
@@ -124,9 +102,8 @@ def _adaptation(pearl: Pearl, problem: Problem) -> dict[str, int]:
         "gap_after_context": len(last.edges),
         "gap_never_adapting": min(len(tree_of(episode)) for episode in pearl.play(task, adapt=False)),
     }
-    if (
-        pearl.form == PAPER
-    ):  # The order of the matrix's rows is a rule of its own, terminals first, which learning has to beat.
+    # The order of the matrix's rows is a rule of its own, terminals first, which learning has to beat.
+    if pearl.form == PAPER:
         episode = Episode(task)
         while not episode.is_done:
             episode.step(0)
@@ -134,7 +111,7 @@ def _adaptation(pearl: Pearl, problem: Problem) -> dict[str, int]:
     return links
 
 
-def _summary(trials: Sequence[dict[str, float]]) -> Record:
+def _summary(trials: Sequence[dict[str, float]]) -> Row:
     columns = {key: [trial[key] for trial in trials] for key in trials[0]}
     margins = {f"{key}_margin": interval(columns[key]).margin for key in ("gap", "context_gain") if key in columns}
     means = {key: statistics.fmean(values) for key, values in columns.items()}

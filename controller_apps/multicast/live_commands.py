@@ -8,7 +8,7 @@ import typer
 
 from flowhelm.core.client import Client
 from flowhelm.core.errors import InputError
-from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.core.output import AsJson, note, print_list, print_one, print_removed, some
 from flowhelm.core.units import format_time
 
 Address = Annotated[str, typer.Argument(metavar="GROUP", help="A multicast address, such as 239.1.1.1 or ff15::1.")]
@@ -24,13 +24,7 @@ def list_groups(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand:
         return
     client = Client.find()
-    found = client.get("/groups")
-    if as_json:
-        print_json(*found)
-    elif found:
-        print_table(["group", "members", "sources", "links", "state"], map(_row, found))
-    else:
-        note("There are no groups.")
+    print_list(client.get("/groups"), _row, "There are no groups.", as_json)
     for usage in client.get("/groups/usage"):
         if usage["ignored_joins"]:
             note(f"{usage['port']} reached its limit of {usage['max_joins']} joins, and more were ignored.")
@@ -41,7 +35,7 @@ def list_groups(context: typer.Context, as_json: AsJson = False) -> None:
 @groups.command()
 def show(context: typer.Context, group: Address, as_json: AsJson = False) -> None:
     """Show a group's members and trees."""
-    _print(Client.find().get(_path(group)), _wants_json(context, as_json))
+    print_one(Client.find().get(_path(group)), _fields, _wants_json(context, as_json))
 
 
 @groups.command()
@@ -59,17 +53,14 @@ def add(
 ) -> None:
     """Set a static group, in place of any with its address. Exits 1, with the reason, if it is refused."""
     request = {"group": group, "members": members or [], "sources": source or [], "max_delay": max_delay}
-    _print(Client.find().request("POST", "/groups", request), _wants_json(context, as_json))
+    print_one(Client.find().request("POST", "/groups", request), _fields, _wants_json(context, as_json))
 
 
 @groups.command()
 def remove(context: typer.Context, group: Address, as_json: AsJson = False) -> None:
     """Remove a static group. Hosts that have joined it stay."""
     Client.find().request("DELETE", _path(group))
-    if _wants_json(context, as_json):
-        print_json({"name": group, "state": "removed"})
-    else:
-        print(f"removed {group}")
+    print_removed(group, _wants_json(context, as_json))
 
 
 def _wants_json(context: typer.Context, as_json: bool) -> bool:
@@ -84,12 +75,13 @@ def _path(group: str) -> str:
         raise InputError(f"{group[:50]!r} is not a multicast address, such as 239.1.1.1 or ff15::1") from None
 
 
-def _row(group: dict[str, Any]) -> list[object]:
+def _row(group: dict[str, Any]) -> dict[str, object]:
     members = [_member_name(member) for member in group["members"]]
     states = sorted({_state(stream) for stream in group["streams"]}) or ["no source yet"]
     sources = [stream["source"] for stream in group["streams"]]
     state = "; ".join(["static", *states] if group["static"] else states)
-    return [group["name"], _some(members), _some(sources), len(group["links"]), state]
+    names = {"group": group["name"], "members": _some(members), "sources": _some(sources)}
+    return {**names, "links": len(group["links"]), "state": state}
 
 
 def _member_name(member: dict[str, Any]) -> str:
@@ -97,21 +89,12 @@ def _member_name(member: dict[str, Any]) -> str:
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ",".join(names[:_NAMES_SHOWN]) + more or "-"
+    return some(names, _NAMES_SHOWN, ",") or "-"
 
 
 def _state(stream: dict[str, Any]) -> str:
     troubles = {"no path to": stream["unreached"], "too slow to": stream["late"]}
     return ", ".join([stream["state"], *(f"{what} {_some(where)}" for what, where in troubles.items() if where)])
-
-
-def _print(group: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(group)
-    else:
-        for field, text in _fields(group):
-            print(f"{field:<10} {text}")
 
 
 def _fields(group: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,11 @@
 """The paper's experiments: its reward, its sweeps of one property of the link at a time, and its ablations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,13 @@ from controller_apps.rate_control.environment import STEPS, Episodes
 from controller_apps.rate_control.links import MEGABIT, Capacity, Link, paper_link
 from controller_apps.rate_control.packets import Array
 from controller_apps.rate_control.policies import MODELS, load_model
-from controller_apps.rate_control.simulate import Case, Sender, simulate
+from controller_apps.rate_control.simulate import Case, Sender, check_policies, simulate
 from flowhelm.core.errors import InputError
 from flowhelm.learning.intervals import Interval, interval
-from flowhelm.learning.seeding import stream
+from flowhelm.learning.reports import Row, with_margins
+from flowhelm.learning.seeding import Split, stream
 from flowhelm.learning.sweeps import sweep
 
-Row = dict[str, Any]
 Actor = Callable[[Episodes, Array], Array]  # Its second argument, the links' capacities, is for the oracle alone.
 
 _USUAL_LINK = Link(Capacity.in_steps([30 * MEGABIT]), rtt=0.06, queue=1000)
@@ -32,7 +33,7 @@ class _Sweep(NamedTuple):
     link: Callable[[float], Link]
 
 
-_SWEEPS = {
+SWEEPS = {
     "bandwidth": _Sweep(
         "Bandwidth, Mbit/s",
         (1, 2, 4, 8, 16, 32, 64, 128),
@@ -63,9 +64,9 @@ def load_actor(path: Path | None) -> tuple[Actor, int]:
     return lambda episodes, _: model(episodes.observations)[0], len(model.card.features) // len(aurora.STATISTICS)
 
 
-def mean_reward(actor: Actor, history: int, count: int, seed: int) -> Interval:
+def mean_reward(actor: Actor, history: int, count: int, seed: int, split: Split = "test") -> Interval:
     """Over episodes on the paper's links, which are the same for every actor."""
-    random, totals = stream(seed, "test", "aurora"), list[float]()
+    random, totals = stream(seed, split, "aurora"), list[float]()
     while len(totals) < count:
         links = [paper_link(random) for _ in range(min(count - len(totals), _EPISODES_AT_ONCE))]
         episodes, capacities = Episodes(len(links), history), np.array([link.capacity.mean for link in links])
@@ -79,57 +80,43 @@ def mean_reward(actor: Actor, history: int, count: int, seed: int) -> Interval:
     return interval(totals)
 
 
+def compare_rewards(model: Path | None, episodes: int, seed: int, jobs: int | None, scheduler: str | None) -> list[Row]:
+    baselines = [None, *BASELINES]
+    rewards = sweep(partial(_reward, model, episodes, seed), baselines, "Scoring", jobs, scheduler)
+    return [
+        {"policy": name or str(model or "aurora")} | with_margins(reward=reward)
+        for name, reward in zip(baselines, rewards, strict=True)
+    ]
+
+
 def sweep_links(
     policies: Sequence[str], seconds: float, seeds: range, jobs: int | None, scheduler: str | None
-) -> Iterator[Row]:
-    points = [(name, value, policy) for name, of in _SWEEPS.items() for value in of.values for policy in policies]
+) -> list[Row]:
+    check_policies(policies)
+    points = [(name, value, policy) for name, of in SWEEPS.items() for value in of.values for policy in policies]
     cases = [
-        Case(_SWEEPS[name].link(value), seconds, [Sender(policy)], seed)
+        Case(SWEEPS[name].link(value), seconds, [Sender(policy)], seed)
         for (name, value, policy), seed in product(points, seeds)
     ]
-    figures = np.reshape(sweep(_figures, cases, "simulating", jobs, scheduler), (len(points), len(seeds), 3))
-    for (name, value, policy), runs in zip(points, figures, strict=True):
-        row: Row = {"sweep": name, "value": value, "policy": policy}
-        for key, values in zip(("utilisation", "p95_queue_ms", "loss"), runs.T.tolist(), strict=True):
-            row[key], row[f"{key}_margin"] = interval(values)
-        yield row
+    figures = np.reshape(sweep(_figures, cases, "Simulating", jobs, scheduler), (len(points), len(seeds), 3))
+    return [
+        {"sweep": name, "value": value, "policy": policy}
+        | with_margins(utilisation=interval(used), p95_queue_ms=interval(delay), loss=interval(loss))
+        for (name, value, policy), (used, delay, loss) in zip(points, figures.swapaxes(1, 2).tolist(), strict=True)
+    ]
 
 
-def plot_sweeps(rows: Sequence[Row], path: Path) -> None:
-    from flowhelm.learning.plots import draw_curves, panels
-
-    measures = {"utilisation": "Utilisation", "p95_queue_ms": "Queueing delay, p95, ms"}
-    with panels(path, len(measures), len(_SWEEPS)) as grid:
-        for axes, ((key, y_label), (name, of)) in zip(grid, product(measures.items(), _SWEEPS.items()), strict=True):
-            curves: dict[str, list[Interval]] = {}
-            for row in rows:
-                if row["sweep"] == name:
-                    curves.setdefault(row["policy"], []).append(Interval(row[key], row[f"{key}_margin"]))
-            draw_curves(axes, of.values, curves, of.label, y_label, log_x=of.values[0] > 0)
-            if key != "utilisation":
-                axes.set_yscale("symlog", linthresh=1)
-                axes.yaxis.set_major_formatter("{x:g}")
-            axes.set_ylim(0, 1.05 * max(point.mean for curve in curves.values() for point in curve))
+def ablate(steps: int, episodes: int, seed: int, jobs: int | None, scheduler: str | None) -> list[Row]:
+    rewards = sweep(partial(_train_and_score, steps, episodes, seed), _ABLATIONS, "Training", jobs, scheduler)
+    return [
+        {"history": history, "discount": discount} | with_margins(reward=reward)
+        for (history, discount), reward in zip(_ABLATIONS, rewards, strict=True)
+    ]
 
 
-def ablate(steps: int, episodes: int, seed: int, jobs: int | None, scheduler: str | None) -> Iterator[Row]:
-    cases = [(steps, history, discount, episodes, seed) for history, discount in _ABLATIONS]
-    for (history, discount), reward in zip(
-        _ABLATIONS, sweep(_train_and_score, cases, "training", jobs, scheduler), strict=True
-    ):
-        yield {"history": history, "discount": discount, "reward": reward.mean, "reward_margin": reward.margin}
-
-
-def plot_ablations(rows: Sequence[Row], path: Path) -> None:
-    from flowhelm.learning.plots import draw_curves, panels
-
-    with panels(path, 1, 2) as grid:
-        for axes, varied, fixed, usual in zip(
-            grid, ("history", "discount"), ("discount", "history"), (0.99, aurora.HISTORY), strict=True
-        ):
-            chosen = sorted((row for row in rows if row[fixed] == usual), key=lambda row: row[varied])
-            curve = [Interval(row["reward"], row["reward_margin"]) for row in chosen]
-            draw_curves(axes, [row[varied] for row in chosen], {"aurora": curve}, varied.capitalize(), "Mean reward")
+def _reward(model: Path | None, episodes: int, seed: int, baseline: str | None) -> Interval:
+    network, history = load_actor(model)
+    return mean_reward(BASELINES[baseline] if baseline else network, history, episodes, seed)
 
 
 def _figures(case: Case) -> tuple[float, float, float]:
@@ -137,9 +124,9 @@ def _figures(case: Case) -> tuple[float, float, float]:
     return outcome.utilisation, 1000 * outcome.p95_queue, outcome.loss
 
 
-def _train_and_score(case: tuple[int, int, float, int, int]) -> Interval:
+def _train_and_score(steps: int, episodes: int, seed: int, ablation: tuple[int, float]) -> Interval:
     from controller_apps.rate_control import ppo
 
-    steps, history, discount, episodes, seed = case
+    history, discount = ablation
     network = ppo.optimise(steps, history, discount, seed, lambda _: None)
     return mean_reward(lambda now, _: ppo.act(network, now.observations), history, episodes, seed)

@@ -14,6 +14,7 @@ from controller_apps.rate_control.default import FEATURES
 from controller_apps.rate_control.links import Capacity
 from controller_apps.rate_control.packets import Array
 from controller_apps.rate_control.trials import HIDDEN, INPUTS, OUTPUTS, draw_scenario, radio_links, score
+from flowhelm.learning.models import Model
 from flowhelm.learning.seeding import stream
 
 PAIRS = 256
@@ -54,14 +55,21 @@ def first_weights(random: np.random.Generator) -> Array:
     return weights
 
 
+def weights_of(model: Model) -> Array:
+    """Of an exported `Network`."""
+    named = model.weights
+    return np.vstack([named["first"], named["bias"], np.pad(named["second"].T, ((0, 0), (0, OUTPUTS)))])
+
+
 class Network(torch.nn.Module):
     """What `trials` computes from the weights, for export."""
 
     def __init__(self, weights: Array) -> None:
         super().__init__()
-        self._first, self._bias = torch.tensor(weights[:INPUTS]), torch.tensor(weights[INPUTS])
-        self._second = torch.tensor(weights[INPUTS + 1 :, :HIDDEN].T)
+        self.first = torch.nn.Buffer(torch.tensor(weights[:INPUTS]))
+        self.bias = torch.nn.Buffer(torch.tensor(weights[INPUTS]))
+        self.second = torch.nn.Buffer(torch.tensor(weights[INPUTS + 1 :, :HIDDEN].T))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        sums = features @ self._first + self._bias
-        return torch.nn.functional.softsign(sums[:, :HIDDEN]) @ self._second + sums[:, HIDDEN:]
+        sums = features @ self.first + self.bias
+        return torch.nn.functional.softsign(sums[:, :HIDDEN]) @ self.second + sums[:, HIDDEN:]

@@ -10,7 +10,7 @@ import typer
 
 from controller_apps.rate_control.options import POLICY_HELP, time_between
 from flowhelm.core.errors import InputError
-from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.core.output import AsJson, note, print_json, print_list
 from flowhelm.core.units import format_rate, format_time
 
 PolicyName = Annotated[str, typer.Option("--policy", help=POLICY_HELP + " Over TCP also bbr.")]
@@ -31,7 +31,7 @@ def send(
     as_json: AsJson = False,
 ) -> None:
     """Send a file at a policy's rate. Exits 1 unless the receiver has it whole."""
-    from controller_apps.rate_control.policies import Kernel, make_policy
+    from controller_apps.rate_control.policies import Interruptible, Kernel, make_policy
     from controller_apps.rate_control.transport import datagrams, transfer
     from controller_apps.rate_control.transport.addresses import Endpoint
     from controller_apps.rate_control.transport.streams import Source
@@ -44,7 +44,7 @@ def send(
         raise InputError(f"{policy} is the kernel's control for TCP, and cannot run over UDP")
     with closing(Source(file, seconds)) as source:
         if udp and not isinstance(made, Kernel):
-            summary = datagrams.send_udp(endpoint, source, made, hints)
+            summary = datagrams.send_udp(endpoint, source, Interruptible(made), hints)
         else:
             summary = transfer.send_tcp(endpoint, source, lambda: made, hints)
     figures: dict[str, Any] = {"policy": policy, **summary.figures(source.bytes)}
@@ -116,20 +116,14 @@ def flows(as_json: AsJson = False) -> None:
     """List the flows that the controller gives hints to."""
     from flowhelm.core.client import Client
 
-    found = Client.find().get("/paced")
-    if as_json:
-        print_json(*found)
-    elif found:
-        rows = (
-            [
-                flow["name"],
-                flow["host"],
-                format_rate(flow["rate"]),
-                format_rate(flow["share"]) if flow["share"] else "unknown",
-                ", ".join(state for state in ("idle", "contested") if flow[state]) or "busy",
-            ]
-            for flow in found
-        )
-        print_table(["flow", "host", "rate", "share", "state"], rows)
-    else:
-        note("There are no paced flows.")
+    print_list(Client.find().get("/paced"), _row, "There are no paced flows.", as_json)
+
+
+def _row(flow: dict[str, Any]) -> dict[str, object]:
+    return {
+        "flow": flow["name"],
+        "host": flow["host"],
+        "rate": format_rate(flow["rate"]),
+        "share": format_rate(flow["share"]) if flow["share"] else "unknown",
+        "state": ", ".join(state for state in ("idle", "contested") if flow[state]) or "busy",
+    }

@@ -1,6 +1,4 @@
-"""What users type for rates, times and shares, checked against the limits."""
-
-import re
+"""What users type for rates and times, checked against the limits."""
 
 from flowhelm.core.errors import InputError
 from flowhelm.core.units import format_rate, format_time, parse_rate, parse_time
@@ -31,10 +29,3 @@ def link_rates(text: str) -> list[int]:
             f"--capacity must be from 10kbit to {format_rate(_FASTEST_LINK)}, or 0 for one of several steps"
         )
     return rates
-
-
-def loss_share(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,3}(?:\.\d*)?|\.\d+)\s*(%?)", text.strip())
-    if not found or (share := float(found[1]) / (100 if found[2] else 1)) >= 1:
-        raise InputError(f"--loss: {text[:40]!r} is not a share below 100%, such as 1% or 0.01")
-    return share

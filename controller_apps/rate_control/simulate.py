@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +22,9 @@ from flowhelm.core.errors import InputError
 from flowhelm.core.plugins import explain
 from flowhelm.core.progress import progress
 from flowhelm.learning.seeding import stream
-from flowhelm.learning.sweeps import sweep
 
 _ACCESS_RATE = 1000 * MEGABIT
-_POINTS_KEPT, _PLOT_POINTS = 20_000, 400
+_POINTS_KEPT = 20_000
 
 
 class Sender(NamedTuple):
@@ -70,14 +68,12 @@ def check_policies(names: Sequence[str]) -> None:
             raise InputError("the simulator has no bbr: it runs only live, in the kernel")
 
 
-def simulate_all(cases: Sequence[Case], jobs: int | None, scheduler: str | None) -> list[Outcome]:
-    if scheduler or jobs != 1:
-        return sweep(simulate, cases, "simulating", jobs, scheduler)
-    with progress("simulating", math.ceil(sum(case.seconds for case in cases)), "s") as bar:
-        return [simulate(case, bar.update) for case in cases]
+def simulate(case: Case) -> Outcome:
+    with progress(case.senders[0].policy, math.ceil(case.seconds), "s") as bar:
+        return _play(case, bar.update)
 
 
-def simulate(case: Case, on_seconds: Callable[[int], object] = lambda _: None) -> Outcome:
+def _play(case: Case, on_seconds: Callable[[int], object]) -> Outcome:
     link, schedule = case.link, case.link.capacity.schedule
     check_policies([sender.policy for sender in case.senders])
     policies = [make_policy(sender.policy) for sender in case.senders]
@@ -119,21 +115,3 @@ def simulate(case: Case, on_seconds: Callable[[int], object] = lambda _: None) -
         senders["total_dropped"].sum() / senders["total_sent"].sum(),
         [np.array(history) for history in histories],
     )
-
-
-def plot(cases: Sequence[Case], outcomes: Sequence[Outcome], path: Path) -> None:
-    """A row for each case: the rates against the capacity, and the delay."""
-    from flowhelm.learning.plots import panels
-
-    with panels(path, len(cases), 2) as axes:
-        for case, outcome, rates, delays in zip(cases, outcomes, axes[::2], axes[1::2], strict=True):
-            edges = np.linspace(0, case.seconds, int(np.clip(case.seconds / 0.1, 10, _PLOT_POINTS)) + 1)
-            capacity = np.diff(case.link.capacity.packets_until(edges)) / np.diff(edges)
-            rates.stairs(capacity / MEGABIT, edges, fill=True, color="0.85", label="capacity")
-            for sender, delivery, history in zip(case.senders, outcome.delivery(edges), outcome.histories, strict=True):
-                rates.plot((edges[1:] + edges[:-1]) / 2, delivery / MEGABIT, linewidth=1, label=sender.policy)
-                delays.plot(history[:, 0], (history[:, 2] - case.link.rtt) * 1000, linewidth=0.7)
-            rates.set(xlabel="Seconds", ylabel="Delivered, Mbit/s", title=f"{outcome.utilisation:.1%} of the link")
-            delays.set(xlabel="Seconds", ylabel="Queueing delay, ms", title=f"p95 {outcome.p95_queue * 1000:.1f} ms")
-            delays.set_ylim(bottom=0)
-            rates.legend(fontsize="small", loc="lower right")

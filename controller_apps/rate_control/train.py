@@ -1,53 +1,64 @@
 """Trains `aurora` or `default`, and writes the model with its card."""
 
-import shlex
-from collections.abc import Sequence
 from pathlib import Path
-
-import torch
+from statistics import fmean
+from typing import NamedTuple
 
 from controller_apps.rate_control import aurora, default
-from controller_apps.rate_control.policies import KIND
-from controller_apps.rate_control.traces import read_trace
+from controller_apps.rate_control.evaluate import load_actor, mean_reward
+from controller_apps.rate_control.links import Capacity
+from controller_apps.rate_control.policies import KIND, load_model
 from flowhelm.core.progress import progress
-from flowhelm.learning.export import save_model, seed_torch, to_onnx
-from flowhelm.learning.models import Card
+from flowhelm.learning.export import save_network, seed_torch
+from flowhelm.learning.seeding import stream
+from flowhelm.learning.training import Attempt
+
+_NAMES = "features", "action"
+_TUNING_EPISODES, _TUNING_RADIOS = 1000, 100
 
 
-def train_aurora(out: Path, steps: int, history: int, discount: float, seed: int) -> None:
-    from controller_apps.rate_control import ppo
+class AuroraCourse(NamedTuple):
+    steps: int
+    history: int
+    discount: float
 
-    with progress("training aurora", steps) as bar:
-        network = ppo.optimise(steps, history, discount, seed, lambda more: bar.update(min(more, steps - bar.n)))
-    card = Card(
-        kind=KIND,
-        features=tuple(aurora.feature_names(history)),
-        scaling=ppo.SCALING,
-        command=f"flowhelm rate train aurora --steps {steps} --history {history} --discount {discount} --seed {seed}",
-        seed=seed,
-        data="Simulated links from the ranges of Jay et al., ICML 2019.",
-    )
-    _save(network, card, out)
+    def fit(self, attempt: Attempt) -> None:
+        from controller_apps.rate_control import ppo
 
+        with progress("Training", self.steps) as bar:
+            network = ppo.optimise(*self, attempt.seed, lambda more: bar.update(min(more, self.steps - bar.n)))
+        features, data = aurora.feature_names(self.history), "Simulated links from the ranges of Jay et al., ICML 2019."
+        save_network(network, _NAMES, attempt, kind=KIND, features=features, scaling=ppo.SCALING, data=data)
 
-def train_default(out: Path, generations: int, traces: Sequence[Path], seed: int) -> None:
-    from controller_apps.rate_control import evolution
-
-    capacities = [read_trace(path) for path in traces]
-    seed_torch(seed)
-    with progress("training default", generations, "generations") as bar:
-        weights = evolution.evolve(generations, capacities, seed, lambda _: bar.update())
-    options = "".join(f" --trace {shlex.quote(path.name)}" for path in traces)
-    card = Card(
-        kind=KIND,
-        features=default.FEATURES,
-        scaling="Ratios and their logarithms, which `default.features` computes outside the graph.",
-        command=f"flowhelm rate train default --generations {generations}{options} --seed {seed}",
-        seed=seed,
-        data="Simulated wired and radio links" + (", and the command's traces." if traces else ", and no real trace."),
-    )
-    _save(evolution.Network(weights), card, out)
+    def judge(self, model: Path) -> float:
+        return mean_reward(*load_actor(model), _TUNING_EPISODES, 0, "tune").mean
 
 
-def _save(network: torch.nn.Module, card: Card, out: Path) -> None:
-    save_model(to_onnx(network, {"features": torch.zeros(1, len(card.features))}, ["action"]), card, out)
+class DefaultCourse(NamedTuple):
+    generations: int
+    traces: list[Capacity]
+
+    def fit(self, attempt: Attempt) -> None:
+        from controller_apps.rate_control import evolution
+
+        seed_torch(attempt.seed)
+        with progress("Training", self.generations, "generations") as bar:
+            weights = evolution.evolve(self.generations, self.traces, attempt.seed, lambda _: bar.update())
+        save_network(
+            evolution.Network(weights),
+            _NAMES,
+            attempt,
+            kind=KIND,
+            features=default.FEATURES,
+            scaling="Ratios and their logarithms, which `default.features` computes outside the graph.",
+            data="Simulated wired and radio links, and "
+            + ("the command's traces." if self.traces else "no real trace."),
+        )
+
+    def judge(self, model: Path) -> float:
+        from controller_apps.rate_control import evolution, trials
+
+        random, weights = stream(0, "tune", "default"), evolution.weights_of(load_model(model))[None]
+        radios = trials.radio_links(random, _TUNING_RADIOS, self.traces)
+        scenarios = (trials.draw_scenario(random, radios) for _ in range(_TUNING_EPISODES))
+        return fmean(trials.score(scenario, weights, random)[0] for scenario in scenarios)

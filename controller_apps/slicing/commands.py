@@ -7,8 +7,9 @@ import typer
 
 from controller_apps.slicing.live_commands import live
 from flowhelm.core.errors import InputError
-from flowhelm.core.output import AsJson, print_json
-from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
+from flowhelm.core.output import AsJson
+from flowhelm.learning.options import Jobs, Out, Plot, RivalSeeds, Scheduler, Seed, Seeds
+from flowhelm.learning.training import Training
 
 Scenario = Annotated[str, typer.Option(help="paper, market or waxman.")]
 Nodes = Annotated[int | None, typer.Option(help="The size of the scenario's network. Default: 16, or 100 for waxman.")]
@@ -28,10 +29,10 @@ def simulate(
     scenario: Scenario = "paper",
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="aar, nr, sara, dsara, compact, default, MODEL.onnx or FILE.py:CLASS. Can be repeated."),
+        typer.Option(help="aar, nr, sara, dsara, compact, default, MODEL.onnx or FILE.py:CLASS. Repeat it."),
     ] = None,
     rate: Annotated[
-        list[float] | None, typer.Option(help="Requests a window; can be repeated. Default: 20, or 0.04 for waxman.")
+        list[float] | None, typer.Option(help="Requests a window. Repeat it. Default: 20, or 0.04 for waxman.")
     ] = None,
     nodes: Nodes = None,
     topology: Topology = None,
@@ -43,7 +44,7 @@ def simulate(
     ] = None,
     quotas: Quotas = True,
     seed: Seed = 0,
-    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs from --seed on, for confidence intervals.")] = 1,
+    seeds: Seeds = 1,
     plot: Plot = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -58,18 +59,16 @@ def simulate(
     setup = Setup.of(scenario, nodes, topology, requests, window, windows, rate or [])
     trial = evaluate.Trial.of(setup, policy or ["aar", "nr", "sara", "dsara", "default"], floor or [], quotas)
     results = evaluate.compare(trial, rate or setup.usual_rates(bool(plot)), range(seed, seed + seeds), jobs, scheduler)
-    if as_json:
-        print_json(*map(reports.as_record, results))
-    else:
-        reports.print_results(results)
+    reports.print_results(results, as_json)
     if plot:
         reports.plot_results(results, plot)
 
 
 @slices.command()
 def train(
-    out: Out,
-    agent: Annotated[str, typer.Option(help="dsara or sara.")] = "dsara",
+    context: typer.Context,
+    out: Out = Path("slices.onnx"),
+    agent: Annotated[str, typer.Option("--agent", "--policy", help="dsara or sara.")] = "dsara",
     scenario: Scenario = "paper",
     rate: Annotated[float | None, typer.Option(help="Requests a window. Default: 20, or 0.04 for waxman.")] = None,
     nodes: Nodes = None,
@@ -79,15 +78,16 @@ def train(
     quotas: Quotas = True,
     steps: Annotated[int, typer.Option(min=100, help="Windows to learn from.")] = 30_000,
     seed: Seed = 0,
+    seeds: RivalSeeds = 1,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Train the paper's agent in the simulator, and write a model to use as a policy. `default` needs no training."""
-    from flowhelm.learning.training import prepare_to_train
-
-    prepare_to_train(out)
+    training = Training(context, out, seed, seeds, jobs, scheduler)
     from controller_apps.slicing.setups import Setup
 
     setup = Setup.of(scenario, nodes, topology, requests, window, None, [] if rate is None else [rate])
-    from controller_apps.slicing.train import Course, train_agent
+    from controller_apps.slicing.train import Course
 
-    gain = train_agent(Course(agent.lower(), setup, rate, quotas, steps, seed), out)
-    print(f"wrote {out}, which earns {gain:+.1%} over nr on the requests that it was chosen by")
+    course = Course(agent.strip().lower(), setup, rate, quotas, steps)
+    training.run(course.fit, course.judge, "Profit")

@@ -18,11 +18,10 @@ from controller_apps.slicing import kernel
 from controller_apps.slicing.arrays import Graph, Ints, Shape, Traffic
 from controller_apps.slicing.demand import Blueprint, Demand, Part
 from controller_apps.slicing.substrate import Node, Substrate
-from flowhelm.core.output import note
+from flowhelm.core.progress import compiling
 
 _INTERPRETED_SECONDS = 0.25
 _LARGEST_INTERPRETED_SEARCH = 6000  # The network's size times the slice's. More could stall the fabric for seconds.
-_PATIENCE_SECONDS = 3
 
 
 class Kernel:
@@ -48,12 +47,8 @@ class Kernel:
     def compile(self) -> None:
         """Takes some seconds the first time on a machine, and then comes from numba's cache."""
         if not self.compiled:
-            reassure = threading.Timer(_PATIENCE_SECONDS, note, ["Compiling the embedder, once on this machine ..."])
-            reassure.start()
-            try:
+            with compiling("the embedder"):
                 self.compiled = _compile()
-            finally:
-                reassure.cancel()
 
     def _compile_aside(self) -> None:
         """Another process fills the cache, since compiling here would keep the interpreter from the fabric's thread."""

@@ -9,7 +9,7 @@ import typer
 
 from flowhelm.core.client import Client
 from flowhelm.core.errors import InputError, NotFoundError, RefusedError
-from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.core.output import AsJson, print_json, print_list, print_one, print_removed
 from flowhelm.core.units import format_rate, format_time
 
 Name = Annotated[str, typer.Argument(help="The slice's name.")]
@@ -57,36 +57,26 @@ def add(
         raise RefusedError(f"refused: {refusal}") from None
     except InputError as error:
         raise InputError(f"{file}: {error}" if file and not isinstance(error, NotFoundError) else error) from None
-    _print(admitted, as_json)
+    print_one(admitted, _lines, as_json)
 
 
 @live.command("list")
 def list_slices(as_json: AsJson = False) -> None:
     """List the slices."""
-    found = Client.find().get("/slices")
-    if as_json:
-        print_json(*found)
-    elif found:
-        columns = ["name", "type", "s-nssai", "endpoints", "bandwidth", "expires", "state"]
-        print_table(columns, ([fields[column] for column in columns] for fields in map(_fields, found)))
-    else:
-        note("There are no slices.")
+    print_list(Client.find().get("/slices"), _row, "There are no slices.", as_json)
 
 
 @live.command()
 def show(name: Name, as_json: AsJson = False) -> None:
     """Show a slice, with its path and the nodes of its functions."""
-    _print(Client.find().get(_path(name)), as_json)
+    print_one(Client.find().get(_path(name)), _lines, as_json)
 
 
 @live.command()
 def remove(name: Name, as_json: AsJson = False) -> None:
     """Remove a slice, and free what it holds."""
     Client.find().request("DELETE", _path(name))
-    if as_json:
-        print_json({"name": name, "state": "removed"})
-    else:
-        print(f"removed {name}")
+    print_removed(name, as_json)
 
 
 def _read_request(file: Path) -> dict[str, Any]:
@@ -108,13 +98,13 @@ def _path(name: str) -> str:
     return f"/slices/{quote(name)}"
 
 
-def _print(slice_: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(slice_)
-        return
-    for field, text in [*_fields(slice_).items(), *(("note", text) for text in slice_["notes"])]:
-        if text:
-            print(f"{field:<10} {text}")
+def _row(slice_: dict[str, Any]) -> dict[str, str]:
+    fields = _fields(slice_)
+    return {key: fields[key] for key in ("name", "type", "s-nssai", "endpoints", "bandwidth", "expires", "state")}
+
+
+def _lines(slice_: dict[str, Any]) -> list[tuple[str, str]]:
+    return [*_fields(slice_).items(), *(("note", text) for text in slice_["notes"])]
 
 
 def _fields(slice_: dict[str, Any]) -> dict[str, str]:

@@ -7,13 +7,14 @@ from typing import Any
 
 from controller_apps.slicing.demand import TYPES
 from controller_apps.slicing.evaluate import REASONS, Result
-from flowhelm.core.output import print_table
+from flowhelm.core.output import print_json
 from flowhelm.learning.intervals import Interval
+from flowhelm.learning.reports import print_rows, with_margins
 
 _PAPER_FIGURES = {"profit": ",.1f", "acceptance": ".1%", "utilisation": ".1%"}
 
 
-def as_record(result: Result) -> dict[str, Any]:
+def _as_record(result: Result) -> dict[str, Any]:
     """With several seeds, `margins` has the half-width of each figure's 95% interval, under the same keys."""
     record: dict[str, Any] = {"policy": result.policy, "rate": result.rate, "seeds": result.seeds}
     record |= _nest({name: figure.mean for name, figure in result.figures.items()})
@@ -30,26 +31,22 @@ def _nest(figures: dict[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def print_results(results: Sequence[Result]) -> None:
-    has_rates = len({result.rate for result in results}) > 1
-    names = ["rate"] * has_rates + ["policy"]
-
-    def row(result: Result, formats: dict[str, str], *labels: str) -> list[str]:
-        cells = [format(result.figures[name], spec) if name in result.figures else "" for name, spec in formats.items()]
-        return [*([f"{result.rate:g}"] if has_rates else []), result.policy, *labels, *cells]
-
-    met = [reason for reason in REASONS if any(result.figures[f"refused.{reason}"].mean for result in results)]
-    overall = _PAPER_FIGURES | {"share_of_bound": ".1%", "embed_ms": ".3f"} | {f"refused.{r}": ".1%" for r in met}
-    header = [*names, *_PAPER_FIGURES, "of bound", "embed ms", *(f"refused: {reason}" for reason in met)]
-    print_table(header, (row(result, overall) for result in results))
+def print_results(results: Sequence[Result], as_json: bool) -> None:
+    if as_json:
+        print_json(*map(_as_record, results))
+        return
+    labels = {"rate": "g"} if len({result.rate for result in results}) > 1 else {}
+    overall, by_type = [], []
+    for result in results:
+        row, figures = {"rate": result.rate, "policy": result.policy}, result.figures
+        overall.append(row | with_margins(**{name.replace(".", ": "): figure for name, figure in figures.items()}))
+        for kind in TYPES:
+            own = {name: figures[key] for name in _PAPER_FIGURES if (key := f"{kind}.{name}") in figures}
+            by_type += [row | {"type": kind} | with_margins(**own)] if own else []
+    met = {f"refused: {why}": ".1%" for why in REASONS if any(row[f"refused: {why}"] for row in overall)}
+    print_rows(overall, labels | {"policy": "", **_PAPER_FIGURES, "share_of_bound": ".1%", "embed_ms": ".3f"} | met)
     print()
-    by_type = (
-        row(result, {f"{kind}.{name}": spec for name, spec in _PAPER_FIGURES.items()}, kind)
-        for result in results
-        for kind in TYPES
-        if f"{kind}.profit" in result.figures
-    )
-    print_table([*names, "type", *_PAPER_FIGURES], by_type)
+    print_rows(by_type, labels | {"policy": "", "type": "", **_PAPER_FIGURES})
 
 
 def plot_results(results: Sequence[Result], path: Path) -> None:

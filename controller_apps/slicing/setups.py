@@ -1,6 +1,5 @@
 """Turns the options that `simulate` and `train` share into workloads."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +29,6 @@ class Setup:
     windows: int | None = None
     network: Network | None = None  # A user's own, as is the next.
     fixed: Workload | None = None
-    options: str = ""  # That give it again, with no folders in them.
 
     @classmethod
     def of(
@@ -62,10 +60,7 @@ class Setup:
                 if (seconds := parse_time(window or "1s")) < _SHORTEST_WINDOW:
                     raise InputError("--window must be at least 1us")
                 fixed = read_workload(requests, network, hosts, seconds)
-            topology = Path(topology).name if Path(topology).is_file() else topology
-        given = {"scenario": scenario, "nodes": nodes, "topology": topology, "requests": requests and requests.name}
-        options = [f"--{key} {shlex.quote(str(value))}" for key, value in (given | {"window": window}).items() if value]
-        return cls(scenario, nodes, windows, network, fixed, " ".join(options))
+        return cls(scenario, nodes, windows, network, fixed)
 
     def usual_rates(self, many: bool) -> Sequence[float | None]:
         rate = find_scenario(self.scenario).rate

@@ -17,21 +17,24 @@ from stable_baselines3.common.logger import Logger
 from controller_apps.slicing.admission import Admission
 from controller_apps.slicing.environment import SliceAdmission
 from controller_apps.slicing.evaluate import measure
+from controller_apps.slicing.policies import make_policy
 from controller_apps.slicing.policy import NodeRanking, Policy
+from controller_apps.slicing.scenarios import Workload
 from controller_apps.slicing.setups import Setup
 from controller_apps.slicing.weights import ACTIONS, FEATURES, KIND, State, Weighted
 from flowhelm.core.errors import InputError
 from flowhelm.core.progress import progress
 from flowhelm.learning.decisions import Decisions
-from flowhelm.learning.export import save_model, seed_torch, to_onnx
-from flowhelm.learning.models import Card
+from flowhelm.learning.export import save_network, seed_torch
 from flowhelm.learning.seeding import stream
+from flowhelm.learning.training import Attempt
 
 Env = gymnasium.Env[State, int]
 CountStep = Callable[[Callable[[], torch.nn.Module]], None]  # Is given a way to get the network as it is now.
 
 _STEPS_A_CHECKPOINT = 5000
 _TUNING_RUNS = 2
+_JUDGES_SEED = 2**32  # Past those of users, so that no seed has chosen its checkpoint by these requests.
 _PILOT_STEPS = 1000
 _LEAST_EXPLORATION = 0.05
 _EXPLORING_SHARE = 0.7  # Of the steps, over which exploration falls from 1.
@@ -45,13 +48,46 @@ class Course(NamedTuple):
     rate: float | None
     quotas: bool
     steps: int
-    seed: int
 
-    @property
-    def command(self) -> str:
-        options = self.setup.options + (f" --rate {self.rate:g}" if self.rate else "")
-        options += "" if self.quotas else " --no-quotas"
-        return f"flowhelm slices train --agent {self.agent} {options} --steps {self.steps} --seed {self.seed}"
+    def fit(self, attempt: Attempt) -> str:
+        if self.agent not in _AGENTS:
+            raise InputError(f"there is no agent {self.agent!r} to train: choose from {', '.join(_AGENTS)}")
+        learn, count, scaling = _AGENTS[self.agent]
+        seed_torch(attempt.seed)
+        tuning, steps_left = self._tuning(attempt.seed), reversed(range(self.steps))
+        checkpoints: list[tuple[float, torch.nn.Module]] = []
+
+        def keep(network: torch.nn.Module) -> None:
+            policy = Weighted(lambda state: int(network(torch.tensor(state[np.newaxis, :count])).argmax()), self.quotas)
+            checkpoints.append((_profit(policy, tuning), copy.deepcopy(network)))
+
+        def count_step(network: Callable[[], torch.nn.Module]) -> None:
+            bar.update()
+            if next(steps_left) % _STEPS_A_CHECKPOINT == 0:
+                keep(network())
+
+        env, states = _pilot(SliceAdmission(self.setup, self.rate, self.quotas), self.steps, attempt.seed)
+        with progress("Training", self.steps, "windows") as bar:
+            learn(env, states, self.steps, attempt.seed, count_step)
+        best, network = max(checkpoints, key=lambda checkpoint: checkpoint[0])
+        save_network(
+            network,
+            ("state", "values"),
+            attempt,
+            kind=KIND,
+            features=FEATURES[:count],
+            scaling=scaling,
+            data="A file of requests" if self.setup.fixed else f"Simulated requests of scenario {self.setup.scenario}",
+            details={"actions": [list(action) for action in ACTIONS]},
+        )
+        gain = best / baseline - 1 if (baseline := _profit(NodeRanking(), tuning)) else 0.0
+        return f"It earns {gain:+.1%} over nr on the requests that its checkpoint was chosen by."
+
+    def judge(self, model: Path) -> float:
+        return _profit(make_policy(str(model), self.quotas), self._tuning(_JUDGES_SEED)) / _TUNING_RUNS
+
+    def _tuning(self, seed: int) -> list[Workload]:
+        return [self.setup.workload(self.rate, seed + run, "tune") for run in range(_TUNING_RUNS)]
 
 
 class QTable(torch.nn.Module):
@@ -77,51 +113,15 @@ class Standardise(torch.nn.Module):
         return ((state - self.mean) / self.deviation).clamp(-_DEVIATIONS, _DEVIATIONS)
 
 
-def train_agent(course: Course, out: Path) -> float:
-    """Gives the model's gain in profit over node ranking, on the tuning requests."""
-    if course.agent not in _AGENTS:
-        raise InputError(f"there is no agent {course.agent!r} to train: choose from {', '.join(_AGENTS)}")
-    learn, count, scaling = _AGENTS[course.agent]
-    seed_torch(course.seed)
-    tuning = [course.setup.workload(course.rate, course.seed + run, "tune") for run in range(_TUNING_RUNS)]
-
-    def profit(policy: Policy) -> float:
-        return sum(measure(workload, Admission("Tuning", policy, {}, Decisions()))["profit"] for workload in tuning)
-
-    def keep(network: torch.nn.Module) -> None:
-        policy = Weighted(lambda state: int(network(torch.tensor(state[np.newaxis, :count])).argmax()), course.quotas)
-        checkpoints.append((profit(policy), copy.deepcopy(network)))
-
-    checkpoints: list[tuple[float, torch.nn.Module]] = []
-    steps_left = reversed(range(course.steps))
-    env, states = _pilot(SliceAdmission(course.setup, course.rate, course.quotas), course)
-    with progress("Training", course.steps, "windows") as bar:
-
-        def count_step(network: Callable[[], torch.nn.Module]) -> None:
-            bar.update()
-            if next(steps_left) % _STEPS_A_CHECKPOINT == 0:
-                keep(network())
-
-        learn(env, states, course, count_step)
-    best, network = max(checkpoints, key=lambda checkpoint: checkpoint[0])
-    card = Card(
-        kind=KIND,
-        features=FEATURES[:count],
-        scaling=scaling,
-        command=f"{course.command} --out {out.name}",
-        seed=course.seed,
-        data="A file of requests" if course.setup.fixed else f"Simulated requests of scenario {course.setup.scenario}",
-        details={"actions": [list(action) for action in ACTIONS]},
-    )
-    save_model(to_onnx(network, {"state": torch.zeros(1, count)}, ["values"]), card, out)
-    return best / baseline - 1 if (baseline := profit(NodeRanking())) else 0.0
+def _profit(policy: Policy, workloads: list[Workload]) -> float:
+    return sum(measure(workload, Admission("Tuning", policy, {}, Decisions()))["profit"] for workload in workloads)
 
 
-def _pilot(env: Env, course: Course) -> tuple[Env, State]:
+def _pilot(env: Env, steps: int, seed: int) -> tuple[Env, State]:
     """Acts at random to see usual states and rewards. A reward's constant part would drown what actions change."""
-    random, states, rewards = stream(course.seed, "train", "pilot"), [], []
-    env.reset(seed=course.seed)
-    for _ in range(min(_PILOT_STEPS, course.steps)):
+    random, states, rewards = stream(seed, "train", "pilot"), [], []
+    env.reset(seed=seed)
+    for _ in range(min(_PILOT_STEPS, steps)):
         state, reward, _, is_over, _ = env.step(int(random.integers(len(ACTIONS))))
         states.append(state)
         rewards.append(float(reward))
@@ -131,17 +131,17 @@ def _pilot(env: Env, course: Course) -> tuple[Env, State]:
     return TransformReward(env, lambda reward: (float(reward) - usual) / spread), np.array(states)
 
 
-def _learn_sara(env: Env, _states: State, course: Course, count_step: CountStep) -> None:
-    random = stream(course.seed, "train", "exploration")
+def _learn_sara(env: Env, _states: State, steps: int, seed: int, count_step: CountStep) -> None:
+    random = stream(seed, "train", "exploration")
     values = np.zeros((*[_SARA_LEVELS] * _SARA_FEATURES, len(ACTIONS)))
     visits = np.zeros_like(values)
 
     def cell(state: State) -> tuple[int, ...]:
         return tuple((state[:_SARA_FEATURES] * _SARA_LEVELS).clip(0, _SARA_LEVELS - 1).astype(int))
 
-    here = cell(env.reset(seed=course.seed)[0])
-    for step in range(course.steps):
-        exploration = max(1 - step / (_EXPLORING_SHARE * course.steps), _LEAST_EXPLORATION)
+    here = cell(env.reset(seed=seed)[0])
+    for step in range(steps):
+        exploration = max(1 - step / (_EXPLORING_SHARE * steps), _LEAST_EXPLORATION)
         action = int(random.integers(len(ACTIONS)) if random.random() < exploration else values[here].argmax())
         state, reward, _, is_over, _ = env.step(action)
         visits[here][action] += 1
@@ -151,7 +151,7 @@ def _learn_sara(env: Env, _states: State, course: Course, count_step: CountStep)
         count_step(lambda: QTable(np.where(visits > 0, values, values.min())))
 
 
-def _learn_dsara(env: Env, states: State, course: Course, count_step: CountStep) -> None:
+def _learn_dsara(env: Env, states: State, steps: int, seed: int, count_step: CountStep) -> None:
     standardise = Standardise(states)
     space = Box(-_DEVIATIONS, _DEVIATIONS, (len(FEATURES),), np.float32)
     agent = DQN(
@@ -166,7 +166,7 @@ def _learn_dsara(env: Env, states: State, course: Course, count_step: CountStep)
         exploration_fraction=_EXPLORING_SHARE,
         exploration_final_eps=_LEAST_EXPLORATION,
         policy_kwargs={"net_arch": [150]},
-        seed=course.seed,
+        seed=seed,
         device="cpu",
     )
     agent.set_logger(Logger(None, []))  # Its own would leave a folder behind.
@@ -175,7 +175,7 @@ def _learn_dsara(env: Env, states: State, course: Course, count_step: CountStep)
         count_step(lambda: torch.nn.Sequential(standardise, agent.q_net.q_net))
         return True
 
-    agent.learn(course.steps, go_on)
+    agent.learn(steps, go_on)
 
 
 _AGENTS = {

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any
 
 import typer
 
@@ -11,8 +11,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 
 
 def print_json(*records: object) -> None:
-    for record in records:
-        print(json.dumps(record), flush=True)
+    sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+    sys.stdout.flush()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -21,6 +21,32 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_list(records: Sequence[Any], row: Callable[[Any], Mapping[str, object]], if_none: str, as_json: bool) -> None:
+    """What a controller has listed. `row` gives a record's cells, by their headings."""
+    if as_json:
+        print_json(*records)
+    elif rows := list(map(row, records)):
+        print_table(list(rows[0]), (list(cells.values()) for cells in rows))
+    else:
+        note(if_none)
+
+
+def print_one(record: Any, fields: Callable[[Any], Iterable[tuple[str, str]]], as_json: bool) -> None:
+    """One thing that a controller has, with a line for each field that is not empty."""
+    if as_json:
+        print_json(record)
+    else:
+        print(*(f"{field:<10} {text}" for field, text in fields(record) if text), sep="\n")
+
+
+def print_removed(name: str, as_json: bool) -> None:
+    print(json.dumps({"name": name, "state": "removed"}) if as_json else f"removed {name}")
+
+
+def some(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def note(message: str) -> None:

@@ -4,12 +4,14 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
 
 from flowhelm.core.files import writing
 from flowhelm.learning.models import CARD_KEY, Card
+from flowhelm.learning.training import Attempt
 
 OPSET = 17
 
@@ -44,6 +46,12 @@ def save_model(graph: onnx.ModelProto, card: Card, path: Path) -> None:
     onnx.checker.check_model(graph)
     with writing(path) as draft:
         draft.write_bytes(graph.SerializeToString())
+
+
+def save_network(network: torch.nn.Module, names: tuple[str, str], attempt: Attempt, **described: Any) -> None:
+    """One that turns a row of features into a row of answers, which go by these names. The rest is for its `Card`."""
+    card = Card(command=attempt.command, seed=attempt.seed, **described)
+    save_model(to_onnx(network, {names[0]: torch.zeros(1, len(card.features))}, names[1:]), card, attempt.out)
 
 
 def seed_torch(seed: int) -> None:

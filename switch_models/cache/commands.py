@@ -1,19 +1,17 @@
 """`flowhelm cache`."""
 
-import re
-import shlex
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flowhelm.core.errors import InputError
-from flowhelm.core.output import AsJson, note, print_json, print_table
-from flowhelm.learning.options import Jobs, Out, Plot, Scheduler, Seed
-
-if TYPE_CHECKING:
-    from switch_models.cache.evaluate import Score
+from flowhelm.core.output import AsJson
+from flowhelm.learning.options import Credit, Jobs, Out, Plot, RivalSeeds, Scheduler, Seed, parse_share
+from flowhelm.learning.reports import print_rows
+from flowhelm.learning.training import Training, require_train_extra
 
 USUAL_POLICIES = "lru", "arc", "s3fifo", "rlr", "default", "belady"
 PLOTTED_SIZES = "0.25%", "0.5%", "1%", "2%", "5%", "10%", "20%"
@@ -46,7 +44,7 @@ cache = typer.Typer(help="Simulate, train and explain cache replacement.", no_ar
 
 @cache.command()
 def simulate(
-    trace: Annotated[Path, typer.Argument(help=_TRACE)],
+    traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help=_TRACE)],
     sizes: Sizes = None,
     policies: Annotated[
         list[str] | None,
@@ -68,36 +66,37 @@ def simulate(
     scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count each policy's misses on a trace. The plot is of miss ratio against size."""
-    from switch_models.cache.evaluate import compare, plot_scores, print_scores
+    """Count each policy's misses on each trace. The plot is of miss ratio against size."""
+    from switch_models.cache import reports
+    from switch_models.cache.evaluate import compare
     from switch_models.cache.policies import POLICIES
     from switch_models.cache.simulate import parse_sizes, plan
     from switch_models.cache.traces import Kind, join, read_trace
 
     names = [POLICIES.checked(name) for name in policies or USUAL_POLICIES]
-    whole, uncounted = read_trace(trace, key or ()), 0
-    asked = parse_sizes(sizes or (PLOTTED_SIZES if plot and whole.kind != Kind.MEMORY else ()), whole, ways)
-    if warm_up and warm_up.endswith("%"):
-        uncounted = int(len(whole.requests) * _share("--warm-up", warm_up))
-    elif warm_up:
-        first = read_trace(Path(warm_up), key or ())
-        whole, uncounted = join(first, whole), len(first.requests)
-
-    def scores_at(chosen: list[int]) -> list["Score"]:
-        return compare(plan(whole, chosen, ways, view == View.AGENT, uncounted, seed), names, jobs, scheduler)
-
-    scores = scores_at(asked)
-    print_scores(scores, as_json)
+    printed, plotted = [], {}
+    for trace in traces:  # One at a time, since each may fill the memory.
+        whole, uncounted = read_trace(trace, key or ()), 0
+        asked = parse_sizes(sizes or (PLOTTED_SIZES if plot and whole.kind != Kind.MEMORY else ()), whole, ways)
+        if warm_up and warm_up.endswith("%"):
+            uncounted = int(len(whole.requests) * parse_share("--warm-up", warm_up))
+        elif warm_up:
+            first = read_trace(Path(warm_up), key or ())
+            whole, uncounted = join(first, whole), len(first.requests)
+        more = [asked[0] * 2**power for power in (1, 2, 3)] if plot and len(asked) == 1 else []  # To make a curve.
+        runs = plan(whole, asked + more, ways, view == View.AGENT, uncounted, seed)
+        plotted[trace] = compare(runs, names, jobs, scheduler)
+        printed += [score for score in plotted[trace] if score.size in asked]
+    reports.print_results(printed, as_json)
     if plot:
-        # One size would make no curve.
-        more = [asked[0] * 2**power for power in (1, 2, 3)] if len(asked) == 1 else []
-        plot_scores(scores + scores_at(more), plot, trace.name)
+        reports.plot_results(plotted, plot)
 
 
 @cache.command()
 def train(
-    out: Out,
+    context: typer.Context,
     traces: Annotated[list[Path] | None, typer.Argument(help=_TRACE)] = None,
+    out: Out = Path("cache.onnx"),
     sizes: Sizes = None,
     policy: Annotated[Learned, typer.Option(case_sensitive=False, help="`agent` is the paper's.")] = Learned.DEFAULT,
     views: Annotated[
@@ -109,41 +108,36 @@ def train(
     steps: Annotated[int, typer.Option(min=1, help="Steps of gradient descent.")] = 6000,
     from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Do not start from the shipped model.")] = False,
     made_up: Annotated[int, typer.Option(min=0, max=2000, help="Train on so many made-up traces of keys.")] = 0,
-    credit: Annotated[str | None, typer.Option(help="Whose data it is, for the model's card.")] = None,
     seed: Seed = 0,
+    seeds: RivalSeeds = 1,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    credit: Credit = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to traces, and compare it with the shipped one on the part that it has not seen."""
-    from flowhelm.learning.training import prepare_to_train
-
-    prepare_to_train(out)
-    share, views, traces = _share("--holdout", holdout), views or [View.PACKETS], traces or []
+    training = Training(context, out, seed, seeds, jobs, scheduler)
+    share, views, traces = parse_share("--holdout", holdout), views or [View.PACKETS], traces or []
     if not (traces or made_up):
         raise InputError("give a trace to train on, or a number of --made-up ones")
     if policy == Learned.AGENT and (View.AGENT in views or made_up):
         raise InputError("the paper's agent trains on every request of real traces: leave out --view and --made-up")
-    from switch_models.cache.evaluate import compare, print_scores
+    if seeds > 1 and not (share or made_up):
+        raise InputError("--seeds needs a --holdout above 0% to compare its models on")
+    from switch_models.cache import reports
+    from switch_models.cache.evaluate import compare
     from switch_models.cache.traces import read_trace
 
     read = [read_trace(path, key or ()) for path in traces]
-    from switch_models.cache.train import Course, Provenance, fit_agent, fit_default
+    from switch_models.cache.train import Course
 
-    course = Course(read, sizes or (), ways, [view == View.AGENT for view in views], share, steps, seed)
-    options = {
-        "policy": [policy], "size": sizes, "view": views, "ways": [ways], "key": key, "holdout": [holdout],
-        "steps": [steps], "made-up": [made_up or None], "credit": [credit], "seed": [seed], "out": [out.name],
-    }  # fmt: skip
-    words = [f"--{name}={value}" for name, values in options.items() for value in values or () if value is not None]
-    files = [path.name for path in traces]
-    command = shlex.join(["flowhelm", "cache", "train", *files, *words, *["--from-scratch"] * from_scratch])
-    provenance = Provenance(command, credit or ", ".join(files + ["made-up traces"] * bool(made_up)))
-    if policy == Learned.AGENT:
-        fit_agent(course, out, provenance)
-    else:
-        fit_default(course, made_up, from_scratch, out, provenance)
+    credit = credit or ", ".join([path.name for path in traces] + ["made-up traces"] * bool(made_up))
+    polled = [view == View.AGENT for view in views]
+    course = Course(read, sizes or (), ways, polled, share, steps, made_up, from_scratch, credit)
+    training.run(course.fit_agent if policy == Learned.AGENT else course.fit_default, course.judge, "Hit ratio")
     if share and traces:
-        print_scores(compare(course.exams(), ["lru", policy, str(out), "belady"]), as_json)
-    note(f"wrote {out}")
+        exams = course.runs(share / 2 if seeds > 1 else share, seed)
+        reports.print_results(compare(exams, ["lru", policy, str(out), "belady"], jobs), as_json)
 
 
 @cache.command()
@@ -159,23 +153,25 @@ def explain(
     features: Annotated[int, typer.Option(min=0, max=15, help="The most that hill climbing may choose.")] = 5,
     seed: Seed = 0,
     plot: Plot = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Show which features the paper's agent leans on: by its weights, and by hill climbing. The plot is a heat map."""
     from switch_models.cache.paper.explain import Explanation, draw_heat_map, mean_weights
 
     if traces:
-        from flowhelm.learning.training import require_train_extra
+        from flowhelm.learning.sweeps import sweep
         from switch_models.cache.traces import read_trace
 
         require_train_extra()
-        if not (share := _share("--holdout", holdout)):
+        if not (share := parse_share("--holdout", holdout)):
             raise InputError("hill climbing needs a --holdout above 0% to compare its agents on")
         read = [read_trace(path, key or ()) for path in traces]
         from switch_models.cache.train import Course, explain_agent
 
-        courses = (Course([one], [size] if size else (), ways, [False], share, steps, seed) for one in read)
-        found = [explain_agent(course, features) for course in courses]
+        courses = [Course([one], [size] if size else (), ways, [False], share, steps) for one in read]
+        found = sweep(partial(explain_agent, features, seed), courses, "Explaining", jobs, scheduler)
     else:
         from flowhelm.learning.models import Model
         from switch_models.cache.policies import MODEL_KIND, SHIPPED_AGENT
@@ -184,19 +180,6 @@ def explain(
             Explanation("shipped agent", mean_weights(Model(SHIPPED_AGENT, MODEL_KIND, features=None).weights), [])
         ]
     rows = [row for explanation in found for row in explanation.rows()]
-    if as_json:
-        print_json(*rows)
-    else:
-        cells = (
-            [row["trace"], row["feature"], f"{row['weight']:.4f}", row["step"] or "", row["misses"] or ""]
-            for row in rows
-        )
-        print_table(["trace", "feature", "weight", "climbing step", "misses then"], cells)
+    print_rows(rows, {"trace": "", "feature": "", "weight": ".4f", "step": "", "misses": ""}, as_json)
     if plot:
         draw_heat_map(found, plot)
-
-
-def _share(option: str, text: str) -> float:
-    if not re.fullmatch(r"\d{1,2}(\.\d+)? ?%", text.strip()):
-        raise InputError(f"{option} {text[:40]}: give a share below 100%, such as 50%")
-    return float(text.strip()[:-1]) / 100

@@ -3,7 +3,6 @@
 numba caches neither jitclasses nor functions that are passed as arguments, but it does cache by a tuple's type.
 """
 
-import threading
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -12,7 +11,7 @@ import numba
 import numpy as np
 from numba.extending import overload_method, register_jitable
 
-from flowhelm.core.output import note
+from flowhelm.core.progress import compiling
 from flowhelm.learning.kernels import compiled
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,7 +25,6 @@ _OPTIONS: dict[str, Any] = {
 }
 _INLINED = {**_OPTIONS, "forceinline": True}
 _OVERLOADED: dict[str, Any] = {"strict": False, "jit_options": _INLINED}
-_SECONDS_UNTIL_NOTICE = 3
 _compiled: dict[tuple[object, type], object] = {}
 
 # In a kernel, `int` leaves a narrow or unsigned number as it is, and each type would compile its callee again.
@@ -46,14 +44,8 @@ def kernel(function: F) -> F:
 def compile_for(function: F, policy: type, *examples: object) -> F:
     """It takes only arguments like the examples, and does not check them, which would take longer than a decision."""
     if (function, policy) not in _compiled:
-        notice = threading.Timer(
-            _SECONDS_UNTIL_NOTICE, note, ["Compiling the cache policy, which is needed only once."]
-        )
-        notice.start()
-        try:
+        with compiling("the cache policy"):
             _compiled[function, policy] = _copy_for(function, policy).compile(tuple(map(numba.typeof, examples)))
-        finally:
-            notice.cancel()
     return cast(F, _compiled[function, policy])
 
 

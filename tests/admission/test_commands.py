@@ -3,21 +3,18 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
-from controller_apps.slicing.commands import slices
 from controller_apps.slicing.weights import FEATURES, KIND
 from flowhelm.core.errors import InputError
 from flowhelm.learning.models import Model
+from tests.programs import commands
 from tests.programs.support import EXAMPLES
 
 OWN = f"--topology {EXAMPLES}/campus.yaml --requests {EXAMPLES}/campus-requests.csv"
 
 
 def run(line):
-    result = CliRunner().invoke(slices, line.split(), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return commands.run("slices", *line.split()).stdout
 
 
 def simulate(options):

@@ -1,25 +1,20 @@
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from flowhelm.core.errors import InputError
 from flowhelm.learning.models import Model
-from switch_models.cache.commands import cache
 from switch_models.cache.paper.state import FEATURES
 from switch_models.cache.policies import MODEL_KIND
 from tests.cache.support import ALL
+from tests.programs import commands
 from tests.programs.support import EXAMPLES, command
 
 PACKETS = EXAMPLES / "packets.csv"
-
-
-def run(*arguments):
-    result = CliRunner().invoke(cache, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return [json.loads(line) for line in result.stdout.splitlines()]
+run = partial(commands.records, "cache")
 
 
 def write_keys(path, keys):
@@ -51,6 +46,7 @@ def test_simulate_warms_up_on_a_share_or_another_trace_and_plots(tmp_path):
         return [(line["requests"], line["misses"]) for line in run("simulate", trace, "--policy=lru", *options)]
 
     assert counts("--size=2", "--size=100%", "--size=1%") == [(4, 4), (4, 3), (4, 4)]
+    assert counts(first, "--size=2") == [(4, 4), (1, 1)]
     assert counts("--size=3", "--warm-up=50%") == [(2, 1)]
     assert counts("--size=3", "--warm-up", first, "--plot", tmp_path / "plot.svg") == [(4, 2)]
     assert "miss ratio" in (tmp_path / "plot.svg").read_text()
@@ -86,7 +82,7 @@ def test_train_fits_a_trace_and_its_card_says_how(tmp_path, popular_among_scans,
     assert {line["policy"]: line for line in lines}[str(out)]["gap_closed"] > 0.5
     assert {line["requests"] for line in lines} == {2000}
     card = Model(out, MODEL_KIND, None).card
-    assert all(option in card.command for option in options)
+    assert all(option.replace("=", " ") in card.command for option in options)
     assert str(tmp_path) not in card.model_dump_json()
 
 
@@ -97,6 +93,17 @@ def test_the_same_seed_trains_the_same_model_and_the_held_out_part_changes_nothi
         run("train", tmp_path / "packets.csv", "--size=6", "--view=agent", "--steps=9", "--out", tmp_path / "m.onnx")
         models.append((tmp_path / "m.onnx").read_bytes())
     assert models[0] == models[1]
+
+
+@pytest.mark.slow
+def test_several_seeds_are_chosen_among_without_the_part_that_is_reported(tmp_path, popular_among_scans):
+    keys, said = popular_among_scans.read_text().split(), []
+    for ending in keys[7000:], [1] * 1000:
+        options = "--size=16", "--steps=9", "--seeds=2", "--jobs=1", "--out", tmp_path / "m.onnx", "--json"
+        result = commands.run("cache", "train", write_keys(tmp_path / "keys", keys[:7000] + ending), *options)
+        assert json.loads(result.stdout.splitlines()[0])["requests"] == 1000
+        said.append(re.search("on tuning data.*", result.stderr)[0])
+    assert said[0] == said[1]
 
 
 def test_train_refuses_a_cache_that_never_fills(tmp_path):

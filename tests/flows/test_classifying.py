@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from controller_apps.elephants import boosting, datasets, resam
-from controller_apps.elephants.evaluate import evaluate_methods, evaluate_ready, plot
+from controller_apps.elephants.evaluate import evaluate_methods, evaluate_ready
 from controller_apps.elephants.metrics import best_cut, measure
 from controller_apps.elephants.policies import CLASSIFIERS, MODELS, Cascade
 from controller_apps.elephants.recipes import METHODS, Recipe
+from controller_apps.elephants.reports import plot_results
 from controller_apps.elephants.train import train
 from flowhelm.core.errors import InputError
 from flowhelm.learning.export import save_model
@@ -128,7 +129,7 @@ def test_methods_learn_what_bytes_cannot_tell_and_are_plotted(monkeypatch, tmp_p
     mcc = {result[:3]: result.metrics["mcc"].mean for result in results}
     assert mcc["resam", 3, "fine"] == mcc["trees", 3, "both"] == 1
     assert mcc["threshold", 5, "both"] == 0
-    plot(results, tmp_path / "plot.svg")
+    plot_results(results, tmp_path / "plot.svg")
     assert "packets seen" in (tmp_path / "plot.svg").read_text()
 
 

@@ -1,19 +1,15 @@
-import json
+from functools import partial
 
-from typer.testing import CliRunner
+import pytest
 
-from controller_apps.elephants.commands import elephants
 from switch_models.flows import collected
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.preclassifier import PRECLASSIFIERS
 from tests.flows.making import EPOCH, EXAMPLE, pcap, traffic
+from tests.programs import commands
 from tests.programs.support import EXAMPLES, command
 
-
-def lines(*arguments):
-    result = CliRunner().invoke(elephants, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return [json.loads(line) for line in result.stdout.splitlines()]
+lines = partial(commands.records, "elephants")
 
 
 def test_a_model_trained_on_collected_flows_predicts_a_capture(tmp_path):
@@ -29,6 +25,16 @@ def test_a_model_trained_on_collected_flows_predicts_a_capture(tmp_path):
     assert [flow["elephant"] for flow in flows[3:]] == [True, False, False] * 3
     expected = {"src": "10.0.0.2", "sport": 80, "dport": 40001, "proto": 6, "start": EPOCH + 0.5}
     assert flows[1].items() >= expected.items()
+
+
+@pytest.mark.slow
+def test_several_seeds_are_chosen_among_on_flows_that_are_neither_learned_nor_tested(tmp_path):
+    options = "train", EXAMPLE, "--threshold=9000", "--method=trees", "--jobs=1", "--out", tmp_path / "m.onnx"
+    (tmp_path / "m.pre.onnx").touch()
+    (alone,), (chosen,) = lines(*options), lines(*options, "--seeds=2")
+    assert 0 < chosen["flows"] < alone["flows"]
+    assert lines("evaluate", EXAMPLE, "--policy", tmp_path / "m.onnx")[0]["flows"] == alone["flows"]
+    assert not (tmp_path / "m.pre.onnx").exists()
 
 
 def test_the_example_classifier_is_evaluated_beside_a_baseline():

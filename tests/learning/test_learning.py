@@ -15,6 +15,7 @@ from flowhelm.learning.plots import draw_curves, panels
 from flowhelm.learning.policies import Catalogue
 from flowhelm.learning.seeding import stream
 from flowhelm.learning.sweeps import sweep
+from tests.learning.cases import meet
 
 CARD = Card(kind="sorting", features=("a", "b"), scaling="none", command="none", seed=1, data="made up")
 
@@ -96,6 +97,16 @@ def test_a_bad_answer_falls_back_and_is_counted():
 def test_a_sweep_gives_the_same_in_any_number_of_processes():
     assert sweep(math.sqrt, [9, 4, 1], "roots", jobs=2) == sweep(math.sqrt, [9, 4, 1], "roots", jobs=1) == [3, 2, 1]
     assert sweep(math.sqrt, [], "roots") == []
+
+
+@pytest.mark.slow
+def test_a_short_sweep_stays_in_this_process_and_a_long_one_gets_help(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    with monkeypatch.context() as patch:
+        patch.setattr("flowhelm.learning.sweeps._SECONDS_ALONE", 600)
+        assert sweep(lambda _: os.getpid(), range(3), "pids") == [os.getpid()] * 3
+    assert all(sweep(meet, [tmp_path] * 2, "meetings"))
+    assert (tmp_path / str(os.getpid())).exists()
 
 
 def test_a_failed_case_ends_the_others():

@@ -2,28 +2,22 @@ import json
 import random
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from typer.testing import CliRunner
 
-from controller_apps.rate_control import default, evolution, policies
-from controller_apps.rate_control.commands import rate
+from controller_apps.rate_control import default, evolution, policies, train
 from controller_apps.rate_control.trials import HIDDEN, infer
 from flowhelm.core.errors import InputError
+from flowhelm.learning.export import save_network
+from flowhelm.learning.training import Attempt
 from mininet_scripts.system import wait_until
+from tests.programs import commands
 from tests.programs.support import BIN, EXAMPLES, free_port
 
-
-def run(*arguments):
-    result = CliRunner().invoke(rate, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
-
-
-def rows_of(*arguments):
-    return [json.loads(line) for line in run(*arguments, "--json").splitlines()]
+run, rows_of = partial(commands.run, "rate"), partial(commands.records, "rate")
 
 
 def test_simulate_compares_policies_on_a_trace_and_plots_them(tmp_path):
@@ -35,6 +29,14 @@ def test_simulate_compares_policies_on_a_trace_and_plots_them(tmp_path):
     assert rows[0]["p95_queue_ms"] < rows[1]["p95_queue_ms"] / 2 and rows[1]["utilisation"] > 0.9
     assert "capacity" in (tmp_path / "p.svg").read_text()
     assert rows_of("simulate", "--policy", own, "--duration", "10s")[0]["utilisation"] > 0.8
+
+
+def test_each_of_several_traces_gets_its_rows(tmp_path):
+    (tmp_path / "steady").write_text("1\n2\n")
+    traces = [str(EXAMPLES / "radio.trace"), str(tmp_path / "steady")]
+    options = "simulate", "--policy=cubic", "--duration=2s"
+    both = rows_of(*options, *(f"--trace={trace}" for trace in traces))
+    assert both == [rows_of(*options, "--trace", trace)[0] | {"trace": trace} for trace in traces]
 
 
 def test_aurora_follows_the_papers_switching_link():
@@ -91,6 +93,23 @@ def test_send_and_receive_move_a_file_and_load_nothing_heavy(tmp_path, transport
     assert "onnxruntime" in loaded and not loaded & {"torch", "numba", "os_ken", "controller_apps.fabric"}
 
 
+@pytest.mark.slow
+def test_udp_goes_on_when_its_policy_hangs(tmp_path):
+    (tmp_path / "stuck.py").write_text("import time\nclass Stuck:\n    def decide(self, interval): time.sleep(99)\n")
+    (tmp_path / "in").write_bytes(data := random.Random(0).randbytes(200_000))
+    address, program = f"127.0.0.1:{free_port()}", [BIN / "flowhelm", "rate"]
+    with subprocess.Popen([*program, "receive", address, tmp_path / "out", "--udp"]) as receiver:
+        try:
+            sender = [*program, "send", address, "in", "--udp", "--policy=stuck.py:Stuck", "--json"]
+            assert (
+                "no answer within" in json.loads(subprocess.check_output(sender, cwd=tmp_path, timeout=60))["fallback"]
+            )
+            assert receiver.wait(20) == 0
+        finally:
+            receiver.kill()
+    assert (tmp_path / "out").read_bytes() == data
+
+
 def test_a_sender_that_is_killed_leaves_no_file(tmp_path):
     address, program = f"127.0.0.1:{free_port()}", [BIN / "flowhelm", "rate"]
     with subprocess.Popen([*program, "receive", address, tmp_path / "out"], stderr=subprocess.PIPE) as receiver:
@@ -112,14 +131,20 @@ def test_a_sender_that_is_killed_leaves_no_file(tmp_path):
 )
 def test_trained_models_plug_in_by_name(tmp_path, monkeypatch, arguments):
     monkeypatch.setattr(evolution, "PAIRS", 8)
-    run("train", *arguments, "--out", out := tmp_path / "own.onnx")
+    monkeypatch.setattr(train, "_TUNING_EPISODES", 8)
+    said = run("train", *arguments, "--seeds=2", "--jobs=1", "--out", out := tmp_path / "own.onnx").stderr
+    assert f"Kept seed {policies.load_model(out).card.seed}." in said
     assert policies.load_model(out).card.command.startswith(f"flowhelm rate train {arguments[0]}")
     assert rows_of("simulate", "--policy", out, "--duration", "2s")[0]["utilisation"] > 0.01
 
 
-def test_the_exported_network_is_the_one_that_was_scored():
+def test_the_exported_network_is_the_one_that_was_scored(tmp_path):
     generator = np.random.default_rng(0)
     weights = generator.standard_normal(evolution.first_weights(generator).shape, np.float32)
     features = generator.standard_normal(len(default.FEATURES))
     exported = evolution.Network(weights)(torch.tensor(features[None], dtype=torch.float32))[0].tolist()
     assert exported == pytest.approx(infer.py_func(weights, tuple(features), np.empty(HIDDEN, np.float32)), abs=1e-4)
+    card = {"kind": policies.KIND, "features": default.FEATURES, "scaling": "", "data": ""}
+    save_network(evolution.Network(weights), ("in", "out"), Attempt(0, tmp_path / "m.onnx"), **card)
+    weights[-2:, HIDDEN:] = 0  # Unused.
+    assert np.array_equal(evolution.weights_of(policies.load_model(tmp_path / "m.onnx")), weights)

@@ -1,25 +1,16 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
-from typer.testing import CliRunner
 
-from controller_apps.multicast.commands import multicast
 from flowhelm.core.errors import InputError
+from tests.programs import commands
 from tests.programs.support import EXAMPLES, command
 
 RING = EXAMPLES / "ring.stp"
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(multicast, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def records(*arguments):
-    return [json.loads(line) for line in run(*arguments, "--json").stdout.splitlines()]
+run, records = partial(commands.run, "multicast"), partial(commands.records, "multicast")
 
 
 def write_stp(path, nodes, edges, terminals):

@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 
 import controller_apps.multicast.pearl.environment  # noqa: F401
-from controller_apps.multicast.evaluate import evaluate
+from controller_apps.multicast.evaluate import compare
 from controller_apps.multicast.pearl.episodes import Episode, Task
 from controller_apps.multicast.pearl.forms import FORMS, GRAPH, LATENT_SIZE, PAPER, open_model
 from controller_apps.multicast.pearl.solver import Pearl
@@ -13,6 +13,7 @@ from controller_apps.multicast.pearl.tasks import paper_problem
 from controller_apps.multicast.policies import SOLVERS, load, solve
 from controller_apps.multicast.steiner.problem import Problem, verify
 from flowhelm.core.errors import InputError, RefusedError
+from tests.programs.commands import run
 from tests.trees.problems import problems, random_problem
 
 both_forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -47,7 +48,7 @@ def test_the_posterior_is_a_product_of_gaussians(form):
 
 
 def test_the_shipped_models_come_within_one_percent_in_the_papers_sparsest_setting():
-    records = {r["solver"]: r for r in evaluate(["30%"], ["spt", "pearl-paper", "pearl"], 60, 0, 1, None)}
+    records = {r["solver"]: r for r in compare(["30%"], ["spt", "pearl-paper", "pearl"], 60, 0, 1, None)}
     assert records["spt"]["gap"] > 0.02
     for name in ("pearl-paper", "pearl"):
         assert 0 <= records[name]["gap"] < 0.01
@@ -64,16 +65,17 @@ def test_the_graph_form_beats_fast_on_larger_graphs_than_it_trained_on():
 
 
 @both_forms
-def test_training_repeats_itself_and_its_model_solves(form, tmp_path):
-    from controller_apps.multicast.train import train
-
-    paths = [tmp_path / f"{number}.onnx" for number in range(2 if form == PAPER else 1)]
-    for path in paths:
-        train(form, 1, 7, path)
-    assert len({path.read_bytes() for path in paths}) == 1
-    assert open_model(paths[0])[0].card.command.endswith(f"--form {form.name} --iterations 1 --seed 7")
-    assert Pearl(paths[0]).form == form
-    assert len(solve(random_problem(0, 9, 14, 4), load(str(paths[0])), 60).hops) >= 3
+def test_training_repeats_itself_and_its_model_solves(form, tmp_path, monkeypatch):
+    monkeypatch.setattr("controller_apps.multicast.train._TUNING_PROBLEMS", 3)
+    out, options = tmp_path / "mine.onnx", f"--form {form.name} --iterations 1 --seed 7 --seeds 2"
+    contents = set()
+    for _ in range(2 if form == PAPER else 1):
+        run("multicast", "train", *options.split(), "--jobs=1", "--out", out)
+        contents.add(out.read_bytes())
+    assert len(contents) == 1
+    assert open_model(out)[0].card.command == f"flowhelm multicast train --out mine.onnx {options}"
+    assert Pearl(out).form == form
+    assert len(solve(random_problem(0, 9, 14, 4), load(str(out)), 60).hops) >= 3
 
 
 def test_messages_are_the_same_in_training_and_in_use():
