@@ -1,1 +1,1 @@
-"""Measurements beside peers. They need root, and a machine that does nothing else."""
+"""Measurements beside peers. They need a machine that does nothing else, and some need root."""

@@ -2,6 +2,7 @@
 
 import heapq
 import time
+from collections.abc import Iterator
 from itertools import islice, pairwise
 from statistics import fmean
 
@@ -9,6 +10,7 @@ import networkx as nx
 import numpy as np
 import typer
 
+from benchmarks.table import Places, Row
 from controller_apps.slicing.demand import TYPES, Blueprint
 from controller_apps.slicing.evaluate import Trial, compare
 from controller_apps.slicing.scenarios import Workload
@@ -30,11 +32,24 @@ def main(seeds: int = 10, jobs: Jobs = None) -> None:
     _waxman(range(min(seeds, 3)))
 
 
+def rows(_places: Places) -> Iterator[Row]:
+    for scenario in ("paper", "market"):
+        ours, theirs = compare(Trial(Setup.of(scenario), ["default", "dsara"], {}), [20], range(2), jobs=1)
+        shares = [100 * result.figures["share_of_bound"].mean for result in (ours, theirs)]
+        yield Row("slices: profit", "Python", f"{scenario}, 2 seeds", shares[0], "% of bound", "DSARA", shares[1], True)
+    setup, peer = Setup.of("waxman"), "GRC on networkx"
+    (ours,) = compare(Trial(setup, ["default"], {}), [None], [0], jobs=1)
+    accepted, milliseconds = _play_grc(setup.workload(None, 0, "test"))
+    share = 100 * ours.figures["acceptance"].mean
+    yield Row("slices: accepted", "Python", "waxman", share, "%", peer, 100 * accepted, more_is_better=True)
+    yield Row("slices: embed one", "Python", "waxman", ours.figures["embed_ms"].mean, "ms", peer, milliseconds)
+
+
 def _profits(scenario: str, seeds: range, jobs: int | None) -> None:
     setup = Setup.of(scenario)
     results = compare(Trial(setup, POLICIES, {}), [20], seeds, jobs)
     (floored,) = compare(Trial(setup, ["default"], {"mmtc": 0.3}), [20], seeds, jobs)
-    rows = [
+    lines = [
         (
             policy,
             f"{figures['profit']:,.0f}",
@@ -45,29 +60,29 @@ def _profits(scenario: str, seeds: range, jobs: int | None) -> None:
         )
         for policy, _, _, figures in (*results, floored._replace(policy="default, mmtc=30%"))
     ]
-    print_table([f"{scenario}, rate 20", "profit", "over nr", "of bound", "utilisation", *TYPES], rows)
+    print_table([f"{scenario}, rate 20", "profit", "over nr", "of bound", "utilisation", *TYPES], lines)
     print()
 
 
 def _loads_and_sizes(seeds: range, jobs: int | None) -> None:
-    rows = []
+    lines = []
     for size in SIZES:
         results = compare(Trial(Setup.of(nodes=size, windows=150), ["dsara", "default"], {}), LOADS, seeds, jobs)
         for policy in ("dsara", "default"):
             shares = (result.figures["share_of_bound"].mean for result in results if result.policy == policy)
-            rows.append([size, policy, *(f"{share:.1%}" for share in shares)])
-    print_table(["nodes", "of bound, at rate", *map(str, LOADS)], rows)
+            lines.append([size, policy, *(f"{share:.1%}" for share in shares)])
+    print_table(["nodes", "of bound, at rate", *map(str, LOADS)], lines)
     print()
 
 
 def _waxman(seeds: range) -> None:
     """In one process, since it compares times."""
-    setup, rows = Setup.of("waxman"), []
+    setup, lines = Setup.of("waxman"), []
     for policy, rate, _, figures in compare(Trial(setup, ["nr", "default"], {}), [0.04, 0.16], seeds, jobs=1):
-        rows.append([rate, policy, f"{figures['acceptance']:.1%}", f"{figures['embed_ms'].mean:.3f}"])
+        lines.append([rate, policy, f"{figures['acceptance']:.1%}", f"{figures['embed_ms'].mean:.3f}"])
     accepted, milliseconds = zip(*(_play_grc(setup.workload(None, seed, "test")) for seed in seeds), strict=True)
-    rows.insert(0, [0.04, "GRC on networkx", f"{interval(accepted):.1%}", f"{fmean(milliseconds):.3f}"])
-    print_table(["waxman, rate", "policy", "accepted", "ms a request"], rows)
+    lines.insert(0, [0.04, "GRC on networkx", f"{interval(accepted):.1%}", f"{fmean(milliseconds):.3f}"])
+    print_table(["waxman, rate", "policy", "accepted", "ms a request"], lines)
 
 
 def _play_grc(workload: Workload) -> tuple[float, float]:

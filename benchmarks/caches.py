@@ -1,22 +1,22 @@
 """Cache replacement: how much of Belady's gain each policy gets, its speed beside libcachesim, and a live replay."""
 
-import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
 
+from benchmarks.table import Places, Row, cpu_seconds, peer, sandboxed
 from flowhelm.core.output import print_table
 from switch_models.cache.classical.belady import NEVER, next_uses
 from switch_models.cache.evaluate import compare
 from switch_models.cache.requests import Records
 from switch_models.cache.simulate import Run, parse_sizes, plan, simulate
-from switch_models.cache.traces import join, read_trace
+from switch_models.cache.traces import Trace, join, read_trace
 
 POLICIES = "lru", "fifo", "random", "arc", "s3fifo", "srrip", "ship", "rlr", "agent", "default", "belady"
 PEERS = {"lru": "LRU", "fifo": "FIFO", "arc": "ARC", "s3fifo": "S3FIFO", "belady": "Belady"}
@@ -54,25 +54,22 @@ def quality(
     """The share of the gap between LRU's misses and Belady's that each policy closes."""
     names = list(dict.fromkeys(["lru", *(policies or POLICIES), "default", "belady"]))
     for group, runs in ("flows", flow_runs), ("general", general_runs), ("llc", llc_runs):
-        rows, gaps = [], []
+        lines, gaps = [], []
         for run in runs(data / group):
             scores = dict(zip(names, compare([run], names, jobs=1), strict=True))
             gaps.append([scores[name].gap_closed or 0 for name in names[1:-1]])
             lru, default, belady = (scores[name].misses for name in ("lru", "default", "belady"))
             shares = (f"{gap:.1%}" for gap in gaps[-1])
-            rows.append([Path(run.name).name.split(".")[0], run.size, lru, belady, *shares, f"{default / lru:.3f}"])
+            lines.append([short_name(run), run.size, lru, belady, *shares, f"{default / lru:.3f}"])
         mean = ["mean", "", "", "", *(f"{gap:.1%}" for gap in np.mean(gaps, axis=0)), ""]
-        print_table([group, "size", "lru misses", "belady misses", *names[1:-1], "default/lru"], [*rows, mean])
+        print_table([group, "size", "lru misses", "belady misses", *names[1:-1], "default/lru"], [*lines, mean])
 
 
 def timed(count_misses: Callable[[], int], requests: int) -> tuple[int, float]:
     """The misses, and millions of requests a second of CPU time: the median of three."""
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        misses = count_misses()
-        seconds.append(time.process_time() - start)
-    return misses, requests / statistics.median(seconds) / 1e6
+    misses = []
+    seconds = cpu_seconds(lambda: misses.append(count_misses()))
+    return misses[0], requests / seconds / 1e6
 
 
 def write_for_peer(requests: Records, path: Path) -> None:
@@ -82,60 +79,77 @@ def write_for_peer(requests: Records, path: Path) -> None:
 
 
 def peer_misses(policy: str, path: Path, run: Run) -> int:
-    import libcachesim
-
+    libcachesim = peer("libcachesim")
     # Its default hash table, of 2^24 buckets, would only slow it down.
     cache = getattr(libcachesim, PEERS[policy])(run.size, hashpower=run.size.bit_length() + 4)
     ratio, _ = cache.process_trace(libcachesim.TraceReader(str(path), libcachesim.TraceType.ORACLE_GENERAL_TRACE))
     return round(ratio * len(run.requests))
 
 
-def speed_rows(run: Run, path: Path, policies: Sequence[str]) -> Iterator[list[object]]:
-    for policy in policies:
-        misses, rate = timed(lambda policy=policy: simulate(run, policy).misses, len(run.requests))
-        row = [Path(run.name).name.split(".")[0], run.size, policy, misses, f"{rate:.2f}"]
-        if policy in PEERS and run.shape.sets == 1:
-            theirs, their_rate = timed(partial(peer_misses, policy, path, run), len(run.requests))
-            yield [*row, theirs, f"{their_rate:.2f}", f"{rate / their_rate:.1f}"]
-        else:
-            yield [*row, "", "", ""]
+class Speed(NamedTuple):
+    run: Run
+    policy: str
+    misses: int
+    rate: float
+    their_misses: int | None = None
+    their_rate: float | None = None
+
+
+def speeds(trace: Trace, policies: Sequence[str], sizes: Sequence[str] = ()) -> Iterator[Speed]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_for_peer(trace.requests, path := Path(folder) / "trace.oracleGeneral")
+        for run, policy in product(plan(trace, parse_sizes(sizes, trace, None)), policies):
+            figures = timed(lambda run=run, policy=policy: simulate(run, policy).misses, len(run.requests))
+            if policy in PEERS and run.shape.sets == 1:
+                figures += timed(partial(peer_misses, policy, path, run), len(run.requests))
+            yield Speed(run, policy, *figures)
+
+
+def short_name(run: Run) -> str:
+    return Path(run.name).name.split(".")[0]
+
+
+def rows(places: Places) -> Iterator[Row]:
+    folder = places.find("caches/flows/*.xz")[0].parent
+    for run in flow_runs(folder):
+        lru, ours, s3fifo = (simulate(run, policy).misses for policy in ("lru", "default", "s3fifo"))
+        theirs, name = min((lru, "LRU"), (s3fifo, "S3-FIFO"))
+        yield Row("cache: misses", "Python", f"UNI1 {run.name}", ours, "misses", name, theirs)
+    trace = read_trace(places.find("caches/general/*OLTP*")[0])
+    for run, policy, _, rate, _, theirs in speeds(trace, ["default", *PEERS], ["10%"]):
+        given, name = f"{short_name(run)}, {run.size:,} entries", "libcachesim" if theirs else ""
+        yield Row(f"cache: simulate {policy}", "Python", given, rate, "M requests/s", name, theirs, more_is_better=True)
 
 
 @benchmark.command()
 def speed(traces: list[Path], policies: Annotated[list[str] | None, typer.Option("--policy")] = None) -> None:
     """Misses and speed beside libcachesim's, with the trace in memory, at 1% and 10% of the keys."""
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for trace in map(read_trace, traces):
-            write_for_peer(trace.requests, path := Path(folder) / "trace.oracleGeneral")
-            for run in plan(trace, parse_sizes([], trace, None)):
-                rows += speed_rows(run, path, policies or [*PEERS, "default"])
-    print_table(["trace", "size", "policy", "misses", "M/s", "libcachesim's misses", "its M/s", "times"], rows)
+    lines = []
+    for trace in map(read_trace, traces):
+        for run, policy, misses, rate, their_misses, theirs in speeds(trace, policies or [*PEERS, "default"]):
+            compared = [their_misses, f"{theirs:.2f}", f"{rate / theirs:.1f}"] if theirs else ["", "", ""]
+            lines.append([short_name(run), run.size, policy, misses, f"{rate:.2f}", *compared])
+    print_table(["trace", "size", "policy", "misses", "M/s", "libcachesim's misses", "its M/s", "times"], lines)
 
 
 @benchmark.command()
 def live(trace: Path, seconds: float = 10, size: int = FLOW_TABLE_SIZE) -> None:
     """Replays the last seconds of a packet trace through real Open vSwitch, as the `cache` scene does its own."""
-    from mininet_scripts.sandbox import run_sandboxed
     from mininet_scripts.scenes import cache as scene
-    from mininet_scripts.system import require_root_and_tools
     from mininet_scripts.testbed import Testbed
     from topologies.catalogue import load_topology
 
     packets = read_trace(trace).requests
     packets = packets[packets["time"] >= packets["time"][-1] - seconds]
 
-    def measure() -> int:
-        testbed = Testbed(load_topology("leafspine:1,2"), Path(folder), 200_000_000, apps=scene.APPS)
+    def measure(folder: Path) -> Iterator[list[object]]:
+        testbed = Testbed(load_topology("leafspine:1,2"), folder, 200_000_000, apps=scene.APPS)
         testbed.configure(elephants={"steer": False})
-        rounds = {"never full": scene.play_round(testbed, packets, "lru", 2**14)}
-        rounds |= {policy: scene.play_round(testbed, packets, policy, size) for policy in scene.POLICIES}
-        print_table(["policy", *scene.Round._fields], ([policy, *one] for policy, one in rounds.items()))
-        return 0
+        yield ["never full", *scene.play_round(testbed, packets, "lru", 2**14)]
+        for policy in scene.POLICIES:
+            yield [policy, *scene.play_round(testbed, packets, policy, size)]
 
-    require_root_and_tools()
-    with tempfile.TemporaryDirectory() as folder:
-        raise typer.Exit(run_sandboxed(measure))
+    print_table(["policy", *scene.Round._fields], sandboxed(measure))
 
 
 if __name__ == "__main__":

@@ -5,20 +5,18 @@ with one meter and no dissection, which is its fastest. Imports are left out for
 """
 
 import gzip
-import resource
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
-from nfstream import NFStreamer
 
+from benchmarks.table import Places, Row, cpu_seconds, peer
 from flowhelm.core.files import read_bytes
 from flowhelm.core.output import print_table
 from switch_models.flows import features
@@ -35,7 +33,8 @@ def flowhelm(path: Path) -> None:
 
 
 def nfstream(path: Path) -> None:
-    for _ in NFStreamer(str(path), idle_timeout=5, n_dissections=0, splt_analysis=5, n_meters=1, decode_tunnels=False):
+    options = {"idle_timeout": 5, "n_dissections": 0, "splt_analysis": 5, "n_meters": 1, "decode_tunnels": False}
+    for _ in peer("nfstream").NFStreamer(str(path), **options):
         pass
 
 
@@ -44,18 +43,9 @@ def predict(path: Path) -> None:
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
 
 
-def cpu_seconds(job: Callable[[], None]) -> float:
-    """With those of the processes that it starts."""
-
-    def so_far() -> float:
-        return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-
-    before = so_far()
-    job()
-    return so_far() - before
-
-
-def main(capture: Path, runs: Annotated[int, typer.Option(min=1, help="The median is shown.")] = 3) -> None:
+def measure(capture: Path, runs: int) -> Iterator[tuple[str, float]]:
+    """Each way's TCP and UDP packets per CPU-second, with nfstream's first."""
+    peer("nfstream")
     flowhelm(capture)
     packets = sum(map(len, read_packets(capture)))
     with tempfile.TemporaryDirectory() as folder:
@@ -68,13 +58,22 @@ def main(capture: Path, runs: Annotated[int, typer.Option(min=1, help="The media
             "flowhelm, gzip": partial(flowhelm, packed),
             "flowhelm elephants predict, with start-up and verdicts": partial(predict, plain),
         }
-        seconds = {name: statistics.median(cpu_seconds(job) for _ in range(runs)) for name, job in jobs.items()}
+        for name, job in jobs.items():
+            yield name, packets / cpu_seconds(job, runs)
+
+
+def rows(places: Places) -> Iterator[Row]:
+    theirs, *ours = (rate / 1e6 for _, rate in measure(places.find("captures/uni1/*.pcap.gz")[0], runs=1))
+    ways = ("features", "Python", "UNI1"), ("features", "Python", "UNI1, gzip"), ("verdicts", "command", "UNI1")
+    for (what, interface, given), rate in zip(ways, ours, strict=True):
+        yield Row(f"elephants: capture to {what}", interface, given, rate, "M packets/s", "nfstream", theirs, True)
+
+
+def main(capture: Path, runs: Annotated[int, typer.Option(min=1, help="The median is shown.")] = 3) -> None:
+    rates = dict(measure(capture, runs))
     print_table(
-        ["reader", "CPU-seconds", "TCP and UDP packets per CPU-second", "times nfstream"],
-        (
-            [name, f"{one:.2f}", f"{packets / one:,.0f}", f"{seconds['nfstream'] / one:.1f}"]
-            for name, one in seconds.items()
-        ),
+        ["reader", "TCP and UDP packets per CPU-second", "times nfstream"],
+        ([name, f"{rate:,.0f}", f"{rate / rates['nfstream']:.1f}"] for name, rate in rates.items()),
     )
 
 

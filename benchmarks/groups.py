@@ -1,25 +1,23 @@
 """Many multicast groups on real Open vSwitch: how fast they are installed, and how a stream fares among them."""
 
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import networkx as nx
 import typer
 
-from mininet_scripts.sandbox import run_sandboxed
+from benchmarks.table import Places, Row, sandboxed
 from mininet_scripts.scenes import multicast
 from mininet_scripts.scenes.check import Check
-from mininet_scripts.system import require_root_and_tools, wait_until
+from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.crowd import Crowd
 from topologies.catalogue import load_topology
-from topologies.model import Topology
 
+TOPOLOGY = "sndlib/geant"
 CAPACITY = 50_000_000
 PATIENCE_SECONDS = 300
 STATIC_GROUPS_PER_REQUEST = 1000
@@ -71,24 +69,33 @@ def static(testbed: Testbed, groups: int, members: int) -> Iterator[Check]:
     yield figure(f"{groups:,} static groups: request until all are installed", time.monotonic() - started, "s", 10)
 
 
-def play(is_static: bool, topology: Topology, groups: int, members: int, folder: Path) -> int:
-    testbed = Testbed(topology, folder, CAPACITY, apps=multicast.APPS)
-    for check in (static if is_static else joined)(testbed, groups, members):
-        print(check.line("groups"), flush=True)
-    return 0
+def play(way: Callable[..., Iterator[Check]], topology: str, groups: int, members: int) -> list[Check]:
+    def checks(folder: Path) -> Iterator[Check]:
+        return way(Testbed(network, folder, CAPACITY, apps=multicast.APPS), groups, members)
+
+    network = load_topology(topology)
+    return sandboxed(checks)
+
+
+def rows(_places: Places) -> Iterator[Row]:
+    def first_joins(testbed: Testbed, groups: int, members: int) -> Iterator[Check]:
+        with ExitStack() as stack:
+            yield next(multicast.many_groups(Crowd(testbed, stack, groups, members)))
+
+    for interface, way in ("API", static), ("sockets", first_joins):
+        (check,) = play(way, TOPOLOGY, 1000, 8)
+        yield Row("multicast: install groups", interface, f"1,000 of 8 members, {TOPOLOGY}", check.value, check.unit)
 
 
 def main(
-    topology: str = "sndlib/geant",
+    topology: str = TOPOLOGY,
     groups: Annotated[int, typer.Option(min=1)] = 1000,
     members: Annotated[int, typer.Option(min=1)] = 8,
 ) -> None:
     """First through the API, and then, on a new network, with sockets that join."""
-    require_root_and_tools()
-    for is_static in (True, False):
-        with tempfile.TemporaryDirectory() as folder:
-            if run_sandboxed(partial(play, is_static, load_topology(topology), groups, members, Path(folder))):
-                raise typer.Exit(1)
+    for way in static, joined:
+        for check in play(way, topology, groups, members):
+            print(check.line("groups"), flush=True)
 
 
 if __name__ == "__main__":

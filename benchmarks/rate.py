@@ -1,12 +1,10 @@
 """Rate control: the simulator's speed, the policies on real radio traces, and a live link beside its simulation."""
 
 import json
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from itertools import product
 from pathlib import Path
@@ -15,6 +13,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 import typer
 
+from benchmarks.table import Places, Row, T, cpu_seconds, sandboxed
 from controller_apps.rate_control.environment import STEPS, AuroraEnv, Episodes
 from controller_apps.rate_control.links import Capacity, Link, paper_link
 from controller_apps.rate_control.shares import jain_index
@@ -22,8 +21,7 @@ from controller_apps.rate_control.simulate import Case, Sender, simulate
 from controller_apps.rate_control.traces import read_trace
 from flowhelm.core.output import note, print_table
 from flowhelm.learning.sweeps import sweep
-from mininet_scripts.sandbox import run_sandboxed
-from mininet_scripts.system import require_root_and_tools, wait_until
+from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import BUFFER_SECONDS, RTT, Bottleneck
 from mininet_scripts.traffic.streams import new_port
@@ -64,9 +62,37 @@ TRIALS = [
 ]
 
 
+def rows(places: Places) -> Iterator[Row]:
+    for way, steps in _steps_a_second().items():
+        yield Row("rate: train in the simulator", "Python", way, steps, "steps/s")
+    files = places.find("links/mahimahi/*.xz")
+    ours, theirs = np.median(_on_traces(files, ["default", "cubic"]), axis=0).tolist()
+    given = f"{len(files)} cellular traces, median"
+    yield Row("rate: utilisation", "Python", given, 100 * ours[0], "%", "Cubic", 100 * theirs[0], more_is_better=True)
+    yield Row("rate: p95 queue", "Python", given, 1000 * ours[1], "ms", "Cubic", 1000 * theirs[1])
+
+
+def live_rows(_places: Places) -> Iterator[Row]:
+    trials = [Trial(("default",), hints=True), *(Trial((name,)) for name in ("default", "bbr", "cubic"))]
+    hinted, alone, bbr, cubic = _on_testbed(lambda testbed: (_play(testbed, trial, 4)[0] for trial in trials))
+    for given, ours, name, theirs in [
+        ("20 Mbit/s, hints", hinted, "BBR", bbr),
+        ("20 Mbit/s", alone, "BBR", bbr),
+        ("20 Mbit/s", alone, "Cubic", cubic),
+    ]:
+        yield Row(
+            "rate: goodput", "sockets", given, ours.goodputs[0] / 1e6, "Mbit/s", name, theirs.goodputs[0] / 1e6, True
+        )
+        yield Row("rate: p95 queue", "sockets", given, 1000 * ours.p95_queue, "ms", name, 1000 * theirs.p95_queue)
+
+
 @benchmark.command()
 def speed() -> None:
     """Steps a CPU-second on the paper's links, resets included: the median of five runs."""
+    print_table(["simulator", "steps a second"], ([way, f"{steps:,.0f}"] for way, steps in _steps_a_second().items()))
+
+
+def _steps_a_second() -> dict[str, float]:
     random, single, batch = np.random.default_rng(0), AuroraEnv(), Episodes(100)
     single.reset(seed=0)
 
@@ -82,53 +108,45 @@ def speed() -> None:
         for _ in range(STEPS):
             batch.step(still)
 
-    still, one_still, rows = np.zeros(len(batch.links), np.float32), np.zeros(1, np.float32), []
-    for name, run in ("one environment", through_gymnasium), ("100 in one call", at_once):
-        seconds = []
-        for _ in range(5):
-            started = time.process_time()
-            run()
-            seconds.append(time.process_time() - started)
-        rows.append([name, f"{len(batch.links) * STEPS / statistics.median(seconds):,.0f}"])
-    print_table(["simulator", "steps a second"], rows)
+    still, one_still = np.zeros(len(batch.links), np.float32), np.zeros(1, np.float32)
+    ways = {"one environment": through_gymnasium, "100 in one call": at_once}
+    return {way: len(batch.links) * STEPS / cpu_seconds(run, runs=5) for way, run in ways.items()}
 
 
 @benchmark.command()
 def traces(files: Annotated[list[Path], typer.Argument(help="Mahimahi traces.")]) -> None:
     """Each trace once, with an RTT of 40 ms and a queue of 200 packets."""
-    names, capacities = ("default", "aurora", "vivace", "cubic"), [read_trace(file) for file in files]
-    cases = [
-        Case(Link(capacity, 0.04, 200), capacity.period, [Sender(name)]) for capacity in capacities for name in names
-    ]
-    figures = np.reshape([outcome[:2] for outcome in sweep(simulate, cases, "simulating")], (len(files), len(names), 2))
-    rows = [*zip((file.name for file in files), figures, strict=True), ("median", np.median(figures, axis=0))]
+    figures = _on_traces(files, names := ("default", "aurora", "vivace", "cubic"))
+    lines = [*zip((file.name for file in files), figures, strict=True), ("median", np.median(figures, axis=0))]
     print_table(
-        ["trace", *names], ([label, *(f"{used:.1%}, {p95 * 1000:.0f} ms" for used, p95 in row)] for label, row in rows)
+        ["trace", *names], ([label, *(f"{used:.1%}, {p95 * 1000:.0f} ms" for used, p95 in row)] for label, row in lines)
     )
+
+
+def _on_traces(files: Sequence[Path], names: Sequence[str]) -> np.ndarray:
+    """The utilisation and the p95 queue, by file and policy."""
+    links = [Link(read_trace(file), 0.04, 200) for file in files]
+    cases = [Case(link, link.capacity.period, [Sender(name)]) for link in links for name in names]
+    return np.reshape([outcome[:2] for outcome in sweep(simulate, cases, "simulating")], (len(files), len(names), 2))
 
 
 @benchmark.command()
 def live(seconds: Annotated[float, typer.Option(min=1, max=60, help="Of each trial, after its warm-up.")] = 10) -> None:
     """Real TCP through Open vSwitch at 20 Mbit/s, with an RTT of 30 ms and a 300 KB buffer. Needs root."""
     header = ["trial", "Mbit/s", "p95 queue, ms", "Jain", "simulated: Mbit/s", "p95 queue, ms"]
-    _on_testbed(header, lambda testbed: _rows(testbed, seconds))
+    print_table(header, _on_testbed(lambda testbed: _trial_rows(testbed, seconds)))
 
 
 @benchmark.command()
 def commands(seconds: Annotated[int, typer.Option(min=3, max=60, help="Of each transfer.")] = 6) -> None:
     """`send` and `proxy` with the default policy, on the same link. Goodput includes the start. Needs root."""
-    _on_testbed(["command", "RTT", "hints", "Mbit/s", "p95 queue, ms"], lambda testbed: _command_rows(testbed, seconds))
+    header = ["command", "RTT", "hints", "Mbit/s", "p95 queue, ms"]
+    print_table(header, _on_testbed(lambda testbed: _command_rows(testbed, seconds)))
 
 
-def _on_testbed(header: list[str], rows: Callable[[Testbed], Iterator[list[str]]]) -> None:
-    def play() -> int:
-        testbed = Testbed(load_topology("leafspine:1,2"), Path(folder), CAPACITY, apps=["controller_apps.rate_control"])
-        print_table(header, list(rows(testbed)))
-        return 0
-
-    require_root_and_tools()
-    with tempfile.TemporaryDirectory() as folder:
-        raise typer.Exit(run_sandboxed(play))
+def _on_testbed(measure: Callable[[Testbed], Iterator[T]]) -> list[T]:
+    topology, apps = load_topology("leafspine:1,2"), ["controller_apps.rate_control"]
+    return sandboxed(lambda folder: measure(Testbed(topology, folder, CAPACITY, apps=apps)))
 
 
 def _command_rows(testbed: Testbed, seconds: int) -> Iterator[list[str]]:
@@ -165,24 +183,29 @@ def _transfer(path: Bottleneck, way: str, hints: str, seconds: int, stack: ExitS
     return json.load(client.stdout)["end"]["sum_received"]["bits_per_second"]
 
 
-def _rows(testbed: Testbed, seconds: float) -> Iterator[list[str]]:
-    """Senders start a second apart, so the last one's warm-up ends 2 s after its arrival."""
+def _play(testbed: Testbed, trial: Trial, seconds: float) -> tuple[Any, float]:
+    """With the link's best goodput. Senders start a second apart, so the last one's warm-up ends 2 s after it comes."""
+    note(trial.name)
+    path = Bottleneck(testbed)
+    with (
+        path.probes,
+        path.delayed() if trial.rtt == RTT else nullcontext(),
+        path.lossy(trial.loss) if trial.loss else nullcontext(),
+    ):
+        found = path.measure(*trial.policies, seconds=seconds, warm_up=WARM_UP_SECONDS, hints=trial.hints, gap=1)
+    return found, path.best_goodput
+
+
+def _trial_rows(testbed: Testbed, seconds: float) -> Iterator[list[str]]:
     for trial in TRIALS:
-        note(trial.name)
-        path = Bottleneck(testbed)
-        with (
-            path.probes,
-            path.delayed() if trial.rtt == RTT else nullcontext(),
-            path.lossy(trial.loss) if trial.loss else nullcontext(),
-        ):
-            found = path.measure(*trial.policies, seconds=seconds, warm_up=WARM_UP_SECONDS, hints=trial.hints, gap=1)
+        found, best_goodput = _play(testbed, trial, seconds)
         row = [
             trial.name,
             _megabits(found.goodputs),
             f"{found.p95_queue * 1000:.1f}",
             f"{jain_index(found.goodputs):.3f}",
         ]
-        yield row + (["", ""] if "bbr" in trial.policies else _simulated(trial, seconds, path.best_goodput))
+        yield row + (["", ""] if "bbr" in trial.policies else _simulated(trial, seconds, best_goodput))
 
 
 def _simulated(trial: Trial, seconds: float, best_goodput: float) -> list[str]:

@@ -1,15 +1,19 @@
 """What a benchmark gives to the table of `python -m benchmarks`, and the ways of measuring that they share.
 
-A benchmark's `rows(places)` yields `Row`s. Where it lacks root, a peer or data, it raises `SetupError` or
-`ModuleNotFoundError`: the table keeps the rows that came before, and says what was skipped.
+A benchmark's `rows(places)` yields `Row`s. Where it lacks root, a peer or data, it raises `SetupError`: the table
+keeps the rows that came before, and says what was skipped.
 """
 
+import importlib
+import math
 import pickle
 import resource
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from flowhelm.core.errors import RefusedError, SetupError
@@ -29,6 +33,13 @@ class Row(NamedTuple):
     theirs: float | None = None
     more_is_better: bool = False
 
+    @property
+    def ratio(self) -> float:
+        """Above 1 where Flowhelm is the better."""
+        assert self.theirs is not None
+        above, below = (self.ours, self.theirs) if self.more_is_better else (self.theirs, self.ours)
+        return above / below if below else math.inf if above else 1
+
 
 class Places(NamedTuple):
     data: Path
@@ -40,11 +51,18 @@ class Places(NamedTuple):
         return found
 
 
+def peer(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        raise SetupError(f"{name} is not installed: pip install '.[bench]'") from None
+
+
 def cpu_seconds(job: Callable[[], object], runs: int = 3) -> float:
     """The median, with the time of the processes that the job starts."""
 
     def so_far() -> float:
-        return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     seconds = []
     for _ in range(runs):
