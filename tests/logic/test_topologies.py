@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import networkx as nx
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from flowhelm.core.errors import InputError
 from topologies.catalogue import load_topology
 from topologies.files import as_document
+from topologies.layout import lay_out
 
 CAMPUS = Path(__file__).parents[2] / "examples/campus.yaml"
 
@@ -141,3 +143,12 @@ def test_a_bad_file_names_the_cause(tmp_path, suffix, text, message):
 def test_a_bad_name_names_the_cause(name, message):
     with pytest.raises(InputError, match=message):
         load_topology(name)
+
+
+def test_a_large_network_is_drawn_untangled_and_beside_its_islands():
+    graph = nx.relabel_nodes(nx.grid_2d_graph(15, 15), str)
+    graph.add_node("alone")
+    points = lay_out(graph, set(graph))
+    assert points == lay_out(graph, set(graph)) and points["alone"] == max(points.values())
+    assert all(0.5 < math.dist(points[a], points[b]) < 2.5 for a, b in graph.edges)
+    assert math.dist(points["(0, 0)"], points["(14, 14)"]) > 20
