@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
 from controller_apps.slicing.arrays import Traffic
 from controller_apps.slicing.demand import Blueprint, Demand, traffic_of
-from controller_apps.slicing.request import SliceRequest
+from controller_apps.slicing.request import SliceRequest, Terms
 from controller_apps.slicing.scenarios import MAX_REQUESTS, Network, Workload
 from flowhelm.core.documents import validate
 from flowhelm.core.errors import InputError
@@ -29,6 +29,7 @@ MAX_LINES = 2_000_000  # A spreadsheet may save a million empty rows.
 _LONGEST_RUN = 10**9
 _LATEST_ARRIVAL = 10**11  # Much later, and a float could not add a duration to it.
 _CLOCK_TIME = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_PLAIN = re.compile(r"\d+(?:\.\d+)?[A-Za-z]*")
 _QUANTITY = re.compile(r"([\d.,'\s]*\d)(.*)", re.DOTALL)
 
 Row = tuple[int, dict[str, str]]
@@ -87,11 +88,12 @@ def _read_row(row: dict[str, str], places: dict[str, int]) -> tuple[float, Deman
         raise InputError(f"{missing[0]} is missing" + ("" if missing[0] in REQUIRED else ": traffic needs two ends"))
     fields: dict[str, object] = {key: row[key] for key in ("type", "price", "bandwidth", "max_delay") if key in row}
     fields |= {"duration": _seconds(row, "duration"), "endpoints": ("", "")}
-    terms = validate(SliceRequest, fields, "").terms()
+    request = validate(SliceRequest, fields, "")
+    terms = _terms(request.type, request.bandwidth, request.max_delay)
     if unknown := [row[end] for end in ("src", "dst") if end in row and row[end] not in places]:
         raise InputError(f"the network has no host or switch {unknown[0][:80]!r}")
     traffic = traffic_of(terms, places[row["src"]], places[row["dst"]]) if "src" in row else Traffic()
-    demand = Demand(row["name"], terms.type, _template(terms.type), terms.duration, traffic, terms.price, 1.0)
+    demand = Demand(row["name"], terms.type, _template(terms.type), request.duration, traffic, request.price, 1.0)
     if (arrival := _arrival(row)) > _LATEST_ARRIVAL:
         raise InputError(f"arrival: {row['arrival'][:40]!r} is over 3,000 years from 0: give seconds, or a date")
     return arrival, demand
@@ -99,7 +101,14 @@ def _read_row(row: dict[str, str], places: dict[str, int]) -> tuple[float, Deman
 
 @cache
 def _template(kind: str) -> Blueprint:
-    return Blueprint.of(SliceRequest.model_validate({"type": kind, "endpoints": ("", "")}).terms())
+    return Blueprint.of(_terms(kind))
+
+
+@lru_cache(1024)
+def _terms(kind: str, bandwidth: int | None = None, max_delay: float | None = None) -> Terms:
+    """Apart from the price and the duration, most rows ask for the same few things."""
+    fields = {"type": kind, "endpoints": ("", ""), "bandwidth": bandwidth, "max_delay": max_delay}
+    return SliceRequest.model_validate(fields).terms()
 
 
 def _arrival(row: dict[str, str]) -> float:
@@ -124,6 +133,8 @@ def _seconds(row: dict[str, str], column: str) -> float:
 
 def _plain_number(column: str, cell: str, has_decimal_commas: bool) -> str:
     """With a decimal point, and with no currency sign or thousands separator. What follows the number stays."""
+    if _PLAIN.fullmatch(cell) and not has_decimal_commas:
+        return cell
     found = _QUANTITY.fullmatch(cell.strip("$€£¥₩ \N{NO-BREAK SPACE}") if column == "price" else cell)
     if not found:
         return cell

@@ -14,6 +14,7 @@ from flowhelm.core.units import parse_rate, parse_time
 
 MAX_FILE_BYTES = 8 * 2**20
 _MISTAKES_SHOWN = 3
+_IN_PLAIN_WORDS = {"extra_forbidden": "unknown key", "model_type": "expected `key: value`"}
 
 
 class Document(BaseModel):
@@ -38,7 +39,7 @@ def _with_unit(example: str, bare: str) -> WithJsonSchema:
 
 Rate = Annotated[int, Field(ge=1000, le=10**13), from_text(parse_rate), _with_unit("20Mbit", "bit/s")]
 Seconds = Annotated[float, Field(ge=0, le=10**9), from_text(parse_time), _with_unit("5ms", "seconds")]
-AnyCase = from_text(str.lower)
+AnyCase = from_text(lambda text: text.strip().lower())
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -47,8 +48,11 @@ def read_mapping(path: Path) -> dict[str, Any]:
     try:
         content = parse_json(raw) if path.suffix.lower() == ".json" and raw.strip() else parse_yaml(raw)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
+        number = error.problem_mark.line if error.problem_mark else 0
+        line = b"".join(raw.splitlines()[number : number + 1]).decode(errors="replace")
+        # The cause is often a tab or another character that cannot be seen.
+        shown = "" if line.isprintable() else f": {excerpt(line, 40)}"
+        raise InputError(f"{path}, line {number + 1}: {error.problem}{shown}") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{path}: not UTF-8 text") from None
     except ValueError as error:
@@ -70,8 +74,7 @@ def describe_mistakes(errors: Iterable[Mapping[str, Any]]) -> str:
     mistakes, lines = list(errors), []
     for mistake in mistakes[:_MISTAKES_SHOWN]:
         field = ".".join(excerpt(str(part)) for part in mistake["loc"])
-        problem = "unknown key" if mistake["type"] == "extra_forbidden" else mistake["msg"]
-        problem = problem.removeprefix("Value error, ")
+        problem = _IN_PLAIN_WORDS.get(mistake["type"], mistake["msg"]).removeprefix("Value error, ")
         lines.append(f"{field}: {problem}" if field else problem)
     more = f" (and {len(mistakes) - _MISTAKES_SHOWN} more)" if len(mistakes) > _MISTAKES_SHOWN else ""
     return "; ".join(lines) + more

@@ -115,6 +115,8 @@ def _parse(row: dict[str, str], place: str) -> list[int]:
 
 
 def _nanoseconds(seconds: str) -> int:
+    if seconds.find(",") > 3:  # With so many digits before it, it can only be a decimal comma.
+        seconds = seconds.replace(",", ".")
     if not 0 <= (value := Decimal(seconds).scaleb(9)) < 2**63:
         raise ValueError
     return int(value)

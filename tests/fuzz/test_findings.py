@@ -38,9 +38,11 @@ def test_anchors_and_merges_work_as_in_other_yaml(write):
         ("a.yaml", "? [a]\n: b", "line 1: a key must be a name"),
         ("a.yaml", f'switches: [a]\n? "\\n{"x" * 9999}"\n: b', r"a.yaml: '\\nx{79}'\.\.\.: unknown key$"),
         ("a.yaml", "switches: {a: {dpid: one}}", "'one' is not a dpid"),
+        ("a.yaml", "switches:\n\ta:", r"line 2: .* token: '\\ta:'"),
+        ("a.yaml", "switches: [a]\nhosts: {h: }", "hosts.h: expected `key: value`"),
         ("a.gml", "graph [ node_default 5 node [ id 1 ] ]", "not valid gml"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_an_odd_topology_gets_a_short_message(write, name, content, message):
     with pytest.raises(InputError, match=message):
@@ -93,7 +95,10 @@ def test_a_run_of_edges_is_read_and_checked_like_single_ones(write, wrong):
 
 def test_collected_flows_read_alike_as_written_and_as_saved_again(tmp_path, write):
     collected.append(path := tmp_path / "flows.csv", some_heads(), [1, 2, 2**62])
-    for flows in collected.read(path), collected.read(write(path.read_text().replace(",", ";"))):
+    for flows in (
+        collected.read(path),
+        collected.read(write(path.read_text().replace(",", ";").replace(".000000", ",000000"))),
+    ):
         assert (flows.heads.tobytes(), flows.sizes.tolist()) == (some_heads().tobytes(), [1, 2, 2**62])
 
 
