@@ -2,13 +2,12 @@
 
 import math
 import random
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import cycle, islice
 from typing import NamedTuple
 
 from controller_apps.fabric.network import PortId
-from controller_apps.fabric.routing import Adjacency
 
 Path = tuple[PortId, ...]  # The sending end of each link.
 
@@ -22,49 +21,60 @@ _MOST_PATHS_PRICED = 3000  # In one rearrangement, which keeps it to some millis
 class Demand(NamedTuple):
     rate: float
     path: Path
-    choices: Sequence[Path]  # Empty if it must stay.
+    choices: Callable[[], Sequence[Path]]  # Asked only once its path is crowded.
 
 
-class Loads:
+class Loads(dict[PortId, float]):
     """The share of each link's capacity that is asked of it."""
 
-    def __init__(self, capacities: Mapping[PortId, int], rates: Mapping[PortId, float]) -> None:
-        self._capacities = capacities
-        self.use = defaultdict(float, {link: rate / capacities[link] for link, rate in rates.items()})
+    def __init__(self, capacity: Callable[[PortId], float], background: Callable[[PortId], float]) -> None:
+        self._capacity, self._background = capacity, background
+
+    def __missing__(self, link: PortId) -> float:
+        return self.setdefault(link, self._background(link) / self._capacity(link))
 
     def add(self, path: Path, rate: float) -> None:
         for link in path:
-            self.use[link] += rate / self._capacities[link]
+            self[link] += rate / self._capacity(link)
 
     def price(self, path: Path, rate: float) -> float:
         """What adding a flow would cost."""
         total = 0.0
         for link in path:
-            share = rate / self._capacities[link]
-            total += share * (2 * self.use[link] + share)
+            share = rate / self._capacity(link)
+            total += share * (2 * self[link] + share)
         return total
 
     def cheapest(self, choices: Sequence[Path], rate: float) -> Path:
         return min(choices, key=lambda path: self.price(path, rate))
 
     def is_crowded(self, path: Path) -> bool:
-        return any(self.use[link] > _CROWDED for link in path)
+        return any(self[link] > _CROWDED for link in path)
 
 
-def candidate_paths(start: int, neighbours: Adjacency, hops_left: Mapping[int, int]) -> list[Path]:
-    """The shortest paths, then those with one hop more. None of those can visit a switch twice."""
+def candidate_paths(exits: Callable[[int], Mapping[int, int]], start: int, end: int) -> list[Path]:
+    """The shortest paths, then those with one hop more. `exits` gives the switch behind each port of a switch."""
+    hops_left, ring, shortest = {end: 0}, {end}, 0
+    while ring and start not in ring:
+        ring = set[int]().union(*(exits(switch).values() for switch in ring)).difference(hops_left)
+        shortest += 1
+        hops_left |= dict.fromkeys(ring, shortest)
+
+    @cache
+    def steps(switch: int, hops: int) -> list[tuple[PortId, int]]:
+        """Each pair of ends has its own order, or where paths are too many all pairs would be offered the same."""
+        nearer = (step for step in exits(switch).items() if hops_left.get(step[1], hops) < hops)
+        return [(PortId(switch, port), other) for port, other in sorted(nearer, key=lambda s: hash((start, end, s)))]
 
     def within(switch: int, hops: int) -> Iterator[Path]:
-        if not hops_left[switch]:
+        if switch == end:
             yield ()
-            return
-        for port, other in neighbours[switch]:
-            if hops_left[other] < hops:
-                yield from ((PortId(switch, port), *rest) for rest in within(other, hops - 1))
+        else:
+            yield from ((link, *rest) for link, other in steps(switch, hops) for rest in within(other, hops - 1))
 
     if not hops_left.get(start):
         return []
-    found = (path for slack in (0, 1) for path in islice(within(start, hops_left[start] + slack), MOST_PATHS))
+    found = (path for slack in (0, 1) for path in islice(within(start, shortest + slack), MOST_PATHS))
     return list(dict.fromkeys(found))[:MOST_PATHS]
 
 
@@ -74,22 +84,19 @@ def rearrange(demands: Sequence[Demand], loads: Loads, chance: random.Random) ->
     One flow often has to make way for another, so the search also takes steps that gain nothing by themselves.
     """
     paths = [demand.path for demand in demands]
-    movable = [index for index, demand in enumerate(demands) if len(demand.choices) > 1]
+    order, choices_of = list(range(len(demands))), cache(lambda index: demands[index].choices())
     best, cost, least_cost, priced = paths.copy(), 0.0, 0.0, 0
 
     def price(index: int, path: Path) -> float:
         return loads.price(path, demands[index].rate) + _PRICE_OF_A_MOVE * (path != demands[index].path)
 
     for temperature in cycle(_TEMPERATURES):
-        chance.shuffle(movable)
-        crowded = [index for index in movable if loads.is_crowded(paths[index])]
-        if not crowded or priced >= _MOST_PATHS_PRICED:
-            break
-        priced += len(movable)
-        for index in crowded:
-            if priced >= _MOST_PATHS_PRICED or not loads.is_crowded(paths[index]):
+        chance.shuffle(order)
+        priced_before = priced
+        for index in order:
+            if priced >= _MOST_PATHS_PRICED or not loads.is_crowded(paths[index]) or len(choices_of(index)) < 2:
                 continue
-            rate, _, choices = demands[index]
+            rate, choices = demands[index].rate, choices_of(index)
             loads.add(paths[index], -rate)
             prices = {path: price(index, path) for path in (paths[index], *choices)}
             cheapest = min(prices.values())
@@ -99,11 +106,15 @@ def rearrange(demands: Sequence[Demand], loads: Loads, chance: random.Random) ->
             loads.add(chosen, rate)
             if cost < least_cost - 1e-9:
                 best, least_cost = paths.copy(), cost
+        if priced == priced_before:
+            break
+        priced += len(order)
 
-    for demand, last, path in zip(demands, paths, best, strict=True):
-        loads.add(last, -demand.rate)
-        loads.add(path, demand.rate)
-    for index in movable:  # Takes back the steps that led nowhere.
+    moved = [index for index in order if not paths[index] == best[index] == demands[index].path]
+    for index in moved:
+        loads.add(paths[index], -demands[index].rate)
+        loads.add(best[index], demands[index].rate)
+    for index in moved:  # Takes back the steps that led nowhere.
         loads.add(best[index], -demands[index].rate)
         best[index] = min(demands[index].path, best[index], key=lambda path: price(index, path))
         loads.add(best[index], demands[index].rate)

@@ -1,52 +1,44 @@
-"""The network as steering sees it: the paths between two switches, and what they carry besides elephants."""
+"""The network as steering sees it: the paths between two switches, and what they carry besides elephants.
 
+Each thing is looked up when a flow needs it, so a large network costs no more than the part that elephants use.
+"""
+
+import math
 from collections import deque
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from controller_apps.elephants import rules
 from controller_apps.elephants.placement import Path, candidate_paths
 from controller_apps.elephants.state import FlowId
-from controller_apps.fabric import routing
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.journey import follow
-from controller_apps.fabric.network import PortId, Role
+from controller_apps.fabric.network import Link, PortId, Role
 
 _BUSY = 0.5  # Of a link's capacity.
 _REVIEWS_THAT_THE_LEDGER_LAGS = 5
-_PAIRS_REMEMBERED = 2**12
+_PAIRS_REMEMBERED = 2**10
 
 
 class Roads:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._explained: deque[Mapping[PortId, float]] = deque(maxlen=_REVIEWS_THAT_THE_LEDGER_LAGS)
+        # The rate of steered flows on each link, at the latest reviews.
+        self.explained: deque[Mapping[PortId, float]] = deque([{}], maxlen=_REVIEWS_THAT_THE_LEDGER_LAGS)
         self.refresh()
 
     def refresh(self) -> None:
         """Follows a change of the network."""
-        links = self._fabric.network.live_links()
-        neighbours = routing.adjacency(links)
-        hops_to = lru_cache(_PAIRS_REMEMBERED)(lambda end: routing.routes_to(end, neighbours).hops_left)
-        self._between = lru_cache(_PAIRS_REMEMBERED)(
-            lambda start, end: candidate_paths(start, neighbours, hops_to(end))
-        )
-        self.capacities = {end: self._fabric.ledger.figures[link].capacity for link in links for end in link}
-        self.narrowest = min(self.capacities.values(), default=0)
-        self.background: dict[PortId, float] = {}
-        self.busy: set[PortId] = set()
+        self.capacity, self.narrowest = cache(self._capacity), cache(self._narrowest)
+        self._between = lru_cache(_PAIRS_REMEMBERED)(partial(candidate_paths, cache(self._exits)))
 
-    def measure(self, steered: Mapping[PortId, float]) -> None:
-        """Takes the rate of steered flows on each link. The rest of its load is background.
+    def background(self, link: PortId) -> float:
+        """The ledger's load is older than the flows' rates, so it may still hold some that have since left."""
+        load = self._fabric.ledger.load(link)
+        return load and max(load - max(rates.get(link, 0) for rates in self.explained), 0)
 
-        The ledger's figure is older, so it may still hold flows that have since left the link.
-        """
-        self._explained.append(steered)
-        loads = {link: load for link in self.capacities if (load := self._fabric.ledger.load(link))}
-        self.background = {
-            link: max(load - max(rates.get(link, 0) for rates in self._explained), 0) for link, load in loads.items()
-        }
-        self.busy = {link for link, load in loads.items() if load >= _BUSY * self.capacities[link]}
+    def is_busy(self, link: PortId) -> bool:
+        return self._fabric.ledger.load(link) >= _BUSY * self.capacity(link)
 
     def end_of(self, flow: FlowId) -> int | None:
         host = self._fabric.hosts.by_mac.get(flow.mac)
@@ -54,18 +46,23 @@ class Roads:
 
     def choices(self, flow: FlowId) -> list[Path]:
         """None for a flow that stays on its switch, or whose destination is unknown."""
-        end, is_responsive = self.end_of(flow), self._fabric.reconciler.is_responsive
-        paths = self._between(flow.dpid, end) if end is not None and is_responsive(end) else ()
-        return [path for path in paths if all(is_responsive(link.dpid) for link in path)]
+        end = self.end_of(flow)
+        if end is None or not self._fabric.reconciler.is_responsive(end):
+            return []
+        return [*filter(self.takes_rules, self._between(flow.dpid, end))]
+
+    def takes_rules(self, path: Path) -> bool:
+        return all(self._fabric.reconciler.is_responsive(link.dpid) for link in path)
 
     def serves(self, path: Path, flow: FlowId) -> bool:
         """Whether the path is whole, and still leads to the flow's destination."""
-        ports = (self._fabric.network.port(link) for link in path if link in self.capacities)
-        arrivals = [port.peer.dpid for port in ports if port and port.alive and port.peer]
+        arrivals = [
+            port.peer.dpid for port in map(self._fabric.network.port, path) if port and port.alive and port.peer
+        ]
         return arrivals == [*(link.dpid for link in path[1:]), self.end_of(flow)]
 
-    def width(self, path: Path) -> int:
-        return min(map(self.capacities.__getitem__, path))
+    def width(self, path: Path) -> float:
+        return min(map(self.capacity, path))
 
     def taken_by(self, flow: FlowId) -> Path:
         """By the declared entries, whether it is steered or hashed."""
@@ -75,3 +72,17 @@ class Roads:
             return ()
         start = PortId(flow.dpid, ports[0])
         return tuple(follow(network, self._fabric.reconciler.wanted, start, rules.header_fields(flow)).crossings)
+
+    def _capacity(self, link: PortId) -> float:
+        """No flow matters to a link that has just come or gone, until the fabric has caught up."""
+        port = self._fabric.network.port(link)
+        figures = port and port.peer and self._fabric.ledger.figures.get(Link.between(link, port.peer))
+        return figures.capacity if figures else math.inf
+
+    def _narrowest(self) -> int:
+        return min((figures.capacity for figures in self._fabric.ledger.figures.values()), default=0)
+
+    def _exits(self, dpid: int) -> dict[int, int]:
+        switch = self._fabric.network.switches.get(dpid)
+        ports = switch.ports.items() if switch else ()
+        return {number: port.peer.dpid for number, port in ports if port.alive and port.peer and port.peer.dpid != dpid}

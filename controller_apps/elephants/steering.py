@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import random
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +27,7 @@ REVIEW_SECONDS = 0.55  # Open vSwitch brings its counters up to date at least ev
 _SECONDS_TO_PROVE_ITSELF = 1.0
 _SECONDS_UNTIL_LIGHT = 2.5  # Longer than TCP's usual timeouts.
 _FIRST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 0.5, 60
-_PREDICTIONS_STEERED_A_REVIEW = 30
+_PREDICTIONS_WEIGHED_A_REVIEW, _WEIGHINGS_IN_A_RULE = 150, 5
 _PREDICTED_DEMAND = 0.25  # Of its path's capacity, since most that are predicted soon end.
 _SATURATED = 0.8
 _SECONDS_STILL_GREEDY = 3  # After a move, the counters take a while to show that a link is saturated again.
@@ -53,10 +53,10 @@ class Steering:
         self._stored = Records(fabric.store, "elephants", Flow)
         self._unsaved: dict[str, Flow | None] = {}
         self._watches: dict[FlowId, _Watch] = {}
-        self._rules = Counter[int]()  # By switch.
+        self._by_switch: dict[int, dict[int, _Watch]] = {}  # And then by the flow's number.
         self._counting: dict[int, object] = {}  # For each switch, the channel whose counters are awaited.
-        self._loads = Loads({}, {})
-        self._reviewed, self._predictions_left, self._has_news = clock(), _PREDICTIONS_STEERED_A_REVIEW, False
+        self._loads = Loads(self.roads.capacity, self.roads.background)
+        self._reviewed, self._predictions_left, self._has_news = clock(), _PREDICTIONS_WEIGHED_A_REVIEW, False
         self._chance = random.Random(0)
 
         stored = self._stored.load()
@@ -66,8 +66,7 @@ class Steering:
             if flow.track and self.roads.serves(flow.track.path, flow.id):
                 self._tracks.lay(flow.track, flow.label)
                 self._put(flow, flow.track)
-        self._weigh()
-        fabric.on_network_change.append(self._follow_network)
+        fabric.on_network_change += self.roads.refresh, self._repair
         fabric.on_host_change.append(self._repair)
         fabric.on_catch_up.append(self._save)
         fabric.on_tick.append(self._tick)
@@ -75,7 +74,7 @@ class Steering:
     @property
     def least_heavy_rate(self) -> float:
         """No slower flow matters to any link."""
-        return self.settings.heavy_share * self.roads.narrowest
+        return self.settings.heavy_share * self.roads.narrowest()
 
     def flows(self) -> dict[FlowId, Flow]:
         return {flow_id: watch.flow for flow_id, watch in self._watches.items()}
@@ -84,7 +83,7 @@ class Steering:
         return self._watches[flow_id].flow if flow_id in self._watches else None
 
     def name(self, owner: Owner) -> str:
-        keys = (flow_id.key for flow_id, watch in self._watches.items() if watch.flow.number == owner.number)
+        keys = (watches[owner.number].flow.id.key for watches in self._by_switch.values() if owner.number in watches)
         return f"elephant {next(keys, owner.number)}"
 
     def configure(self, settings: Settings) -> None:
@@ -94,12 +93,13 @@ class Steering:
 
     def predicted(self, flow: Flow) -> None:
         """It has no rate yet, so it matters only if the hash might put it on a busy link."""
-        if flow.track or not (self.roads.busy and self._predictions_left and self._has_room(flow)):
+        if flow.track or self._predictions_left <= 0 or not self._has_room(flow):
             return
         choices = self.roads.choices(flow.id)
-        if len(choices) > 1 and any(not self.roads.busy.isdisjoint(path) for path in choices):
+        self._predictions_left -= 1
+        if len(choices) > 1 and any(map(self.roads.is_busy, set[PortId]().union(*choices))):
             demand = _PREDICTED_DEMAND * self.roads.width(choices[0])
-            self._predictions_left -= 1
+            self._predictions_left -= _WEIGHINGS_IN_A_RULE - 1
             self._put(flow, Track(path := self._loads.cheapest(choices, demand), is_bulk=False))
             self._loads.add(path, demand)
 
@@ -112,10 +112,11 @@ class Steering:
         choices = self.roads.choices(flow.id) if flow.rate >= self.least_heavy_rate and self._has_room(flow) else []
         if choices and self._is_heavy(flow, min(choices, key=self.roads.width)):
             path = self.roads.taken_by(flow.id)
-            self._put(flow, Track(path if path in choices else choices[0], is_bulk=True))
+            may_stay = self.roads.serves(path, flow.id) and self.roads.takes_rules(path)
+            self._put(flow, Track(path if may_stay else self._loads.cheapest(choices, flow.rate), is_bulk=True))
 
     def _has_room(self, flow: Flow) -> bool:
-        return self.settings.steer and self._rules[flow.id.dpid] < self.settings.max_rules
+        return self.settings.steer and len(self._by_switch.get(flow.id.dpid, ())) < self.settings.max_rules
 
     def _is_heavy(self, flow: Flow, path: Path, margin: float = 1) -> bool:
         return flow.rate * margin >= self.settings.heavy_share * self.roads.width(path)
@@ -123,30 +124,25 @@ class Steering:
     def _put(self, flow: Flow, track: Track) -> None:
         if not self.roads.serves(track.path, flow.id) or (label := self._tracks.lay(track)) is None:
             return
-        if flow.id not in self._watches:
-            self._watches[flow.id] = _Watch(flow, track, heavy_at=self._clock())
-            self._rules[flow.id.dpid] += 1
-        watch = self._watches[flow.id]
+        watch = self._watches.setdefault(flow.id, _Watch(flow, track, heavy_at=self._clock()))
         if not flow.number:
             watch.samples.append((self._clock(), 0))
         watch.track = flow.track = track
         flow.label, flow.number = label, flow.number or next(self._numbers)
+        self._by_switch.setdefault(flow.id.dpid, {})[flow.number] = watch
         self._fabric.reconciler.declare(rules.flow_owner(flow), rules.flow_entries(flow))
         self._unsaved[str(flow.number)] = flow
         self._has_news |= track.is_bulk
 
     def _release(self, flow: Flow) -> None:
         self._fabric.reconciler.withdraw(rules.flow_owner(flow))
-        del self._watches[flow.id]
-        self._rules[flow.id.dpid] -= 1
+        del self._watches[flow.id], self._by_switch[flow.id.dpid][flow.number]
+        if not self._by_switch[flow.id.dpid]:
+            del self._by_switch[flow.id.dpid]
+            self._counting.pop(flow.id.dpid, None)
         self._unsaved[str(flow.number)] = flow.track = None
         if flow.stage is Stage.PREDICTED:
             flow.stage = Stage.RELEASED
-
-    def _follow_network(self) -> None:
-        self.roads.refresh()
-        self._repair()
-        self._weigh()
 
     def _repair(self) -> None:
         """For flows whose link has failed, or whose destination has moved."""
@@ -169,12 +165,12 @@ class Steering:
         if self._fabric.network.changed:
             return  # The roads are out of date until the fabric has caught up.
         if now - self._reviewed >= REVIEW_SECONDS:
-            self._reviewed, self._predictions_left = now, _PREDICTIONS_STEERED_A_REVIEW
+            self._reviewed, self._predictions_left = now, _PREDICTIONS_WEIGHED_A_REVIEW
             self._tracks.clear_away({watch.track for watch in self._watches.values()}, now)
-            self.roads.measure(self._carried())
+            self.roads.explained.append(self._carried())
             self._weigh()
-            for dpid, channel in self._fabric.channels.items():
-                if self._rules[dpid] and self._counting.get(dpid) is not channel:
+            for dpid in self._by_switch:
+                if (channel := self._fabric.channels.get(dpid)) and self._counting.get(dpid) is not channel:
                     self._counting[dpid] = channel
                     channel.count(Table.STEER, partial(self._counted, dpid))
         if self._has_news:
@@ -185,7 +181,7 @@ class Steering:
         self._counting.pop(dpid, None)
         self._has_news = True
         counted = {owner.number: count for cookie, count in counters.items() if (owner := Owner.of(cookie))}
-        for watch in [watch for flow_id, watch in self._watches.items() if flow_id.dpid == dpid]:
+        for watch in list(self._by_switch.get(dpid, {}).values()):
             flow, samples = watch.flow, watch.samples
             count = counted.get(flow.number, 0)  # A rule that the switch refused has carried nothing.
             if samples and now - samples[-1][0] < REVIEW_SECONDS / 2:
@@ -222,11 +218,9 @@ class Steering:
             for link in watch.track.path:
                 largest[link] = max(largest[link], watch.flow.rate)
         saturated = {
-            link
-            for link, rate in carried.items()
-            if rate + roads.background.get(link, 0) >= _SATURATED * roads.capacities[link]
+            link for link, rate in carried.items() if rate + roads.background(link) >= _SATURATED * roads.capacity(link)
         }
-        self._loads, demands = Loads(roads.capacities, roads.background), {}
+        self._loads, demands = Loads(roads.capacity, roads.background), {}
         for flow_id, watch in self._watches.items():
             rate, path = watch.flow.rate, watch.track.path
             if watch.track.is_bulk:
@@ -240,17 +234,12 @@ class Steering:
     def _rearrange(self, now: float) -> None:
         """Each move of a flow doubles the time until it may move again."""
         rates = self._weigh()
-        watches = [self._watches[flow_id] for flow_id in rates]
-        if any(self._loads.is_crowded(watch.track.path) for watch in watches):
-            demands = [
-                Demand(rate, watch.track.path, self.roads.choices(watch.flow.id) if now >= watch.may_move_at else ())
-                for watch, rate in zip(watches, rates.values(), strict=True)
-            ]
-            for watch, path in zip(watches, rearrange(demands, self._loads, self._chance), strict=True):
-                if path != watch.track.path:
-                    watch.may_move_at = now + min(
-                        _FIRST_HOLD_SECONDS * 2 ** min(watch.flow.moves, 10), _LONGEST_HOLD_SECONDS
-                    )
-                    watch.flow.moves += 1
-                    self._put(watch.flow, Track(path, is_bulk=True))
+        free = [watch for flow_id in rates if now >= (watch := self._watches[flow_id]).may_move_at]
+        demands = [Demand(rates[w.flow.id], w.track.path, partial(self.roads.choices, w.flow.id)) for w in free]
+        for watch, path in zip(free, rearrange(demands, self._loads, self._chance), strict=True):
+            if path != watch.track.path:
+                hold = _FIRST_HOLD_SECONDS * 2 ** min(watch.flow.moves, 10)
+                watch.may_move_at = now + min(hold, _LONGEST_HOLD_SECONDS)
+                watch.flow.moves += 1
+                self._put(watch.flow, Track(path, is_bulk=True))
         self._has_news = False

@@ -1,6 +1,6 @@
 import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import networkx as nx
 import numpy as np
@@ -15,10 +15,9 @@ from controller_apps.elephants.settings import Settings
 from controller_apps.elephants.state import Stage
 from controller_apps.elephants.upkeep import Upkeep
 from controller_apps.elephants.views import agent_views, flow_view
-from controller_apps.fabric import routing
 from controller_apps.fabric.channel import PortCounters
 from controller_apps.fabric.fabric import TICK_SECONDS
-from controller_apps.fabric.network import Link, PortId
+from controller_apps.fabric.network import PortId
 from flowhelm.core.config import Config
 from flowhelm.core.errors import InputError
 from switch_models.agent.messages import RECORDS, Subject, decode, encode
@@ -213,6 +212,34 @@ def test_a_restart_rewrites_no_rule_and_still_releases():
     assert not world.steering_rules()
 
 
+def test_a_switch_that_is_gone_leaves_nothing_behind():
+    world = Herd()
+    world.start(5000, CAPACITY)
+    world.switches[1].stalled = True  # So that its counters are still awaited.
+    world.carry(1)
+    world.disconnect(1)
+    for cable in world.cables[:3]:
+        world.set_up(cable, False)
+    world.now += 400
+    world.carry(4)
+    steering = world.elephants.steering
+    assert 1 not in world.fabric.network.switches and not world.fabric.reconciler.wanted(1)
+    assert not (world.elephants.flows() or world.elephants.agents.contacts or steering._by_switch or steering._counting)
+
+
+def test_reports_that_come_before_the_fabric_has_caught_up_steer_onto_no_lost_link():
+    world = Herd()
+    world.start(5000, CAPACITY)
+    lost = world.way(5000)[0]
+    world.fabric.port_removed(lost)
+    for port in range(5000, 5010):
+        counts = np.array([(world.head(port)["key"], (5).to_bytes(6), 50_000, CAPACITY)], RECORDS[Subject.COUNTS])
+        world.fabric.packet_in(world.agent_port, Table.AGENT_REPORT, *encode(Subject.COUNTS, counts, world.numbers))
+    world.pump()
+    tracks = [flow.track for flow in world.elephants.flows() if flow.track]
+    assert tracks and not any(lost in track.path for track in tracks)
+
+
 def test_the_settings_bound_the_rules():
     world = Herd(max_rules=2)
     for port in world.colliding(4):
@@ -287,38 +314,53 @@ def test_settings_that_cannot_work_are_refused(setting, cause):
         Config(None, [f"elephants.{setting}"])
 
 
-def neighbours_of(edges):
-    used = Counter()
-
-    def new_port(switch):
-        used[switch] += 1
-        return PortId(switch, used[switch])
-
-    return routing.adjacency(Link.between(new_port(a), new_port(b)) for a, b in edges)
+def exits_of(edges):
+    exits = defaultdict(dict)
+    for a, b in edges:
+        exits[a][len(exits[a]) + 1], exits[b][len(exits[b]) + 1] = b, a
+    return exits.__getitem__
 
 
-def paths_between(neighbours, start, end):
-    return candidate_paths(start, neighbours, routing.routes_to(end, neighbours).hops_left)
+def fat_tree(ports):
+    """Its exits, and each host's switch."""
+    topology = load_topology(f"fattree:{ports}")
+    exits = exits_of([topology.dpids[end] for end in link.ends] for link in topology.links)
+    return exits, [topology.dpids[host.switch] for host in topology.attached_hosts.values()]
+
+
+def loads_of(paths):
+    return Loads(lambda link: 1, Counter(link for path in paths for link in path).__getitem__)
 
 
 @given(st.integers(0, 1000))
 def test_the_candidates_are_the_simple_paths_of_at_most_one_hop_more(seed):
     graph = nx.connected_watts_strogatz_graph(9, 4, 0.5, seed=seed)
     expected = nx.all_simple_paths(graph, 0, 4, cutoff=nx.shortest_path_length(graph, 0, 4) + 1)
-    found = [[*(link.dpid for link in path), 4] for path in paths_between(neighbours_of(graph.edges), 0, 4)]
+    found = [[*(link.dpid for link in path), 4] for path in candidate_paths(exits_of(graph.edges), 0, 4)]
     assert sorted(found) == sorted(expected) and [*map(len, found)] == sorted(map(len, found))
 
 
 def test_permutations_on_a_fat_tree_end_free_of_collisions_within_three_tries():
-    topology, chance = load_topology("fattree:4"), random.Random(0)
-    neighbours = neighbours_of([topology.dpids[end] for end in link.ends] for link in topology.links)
-    capacities = {PortId(switch, hop.port): 1 for switch, hops in neighbours.items() for hop in hops}
-    edges = [topology.dpids[host.switch] for host in topology.attached_hosts.values()]
+    (exits, edges), chance = fat_tree(4), random.Random(0)
     for _ in range(20):
         pairs = [(a, b) for a, b in zip(edges, chance.sample(edges, len(edges)), strict=True) if a != b]
-        choices = [paths_between(neighbours, *pair) for pair in pairs]
+        choices = [candidate_paths(exits, *pair) for pair in pairs]
         paths = [chance.choice(options) for options in choices]
-        loads = Loads(capacities, Counter(link for path in paths for link in path))
+        loads = loads_of(paths)
         for _ in range(3):
-            paths = rearrange([Demand(1, *flow) for flow in zip(paths, choices, strict=True)], loads, chance)
+            paths = rearrange([Demand(1, p, c.copy) for p, c in zip(paths, choices, strict=True)], loads, chance)
         assert max(Counter(link for path in paths for link in path).values()) == 1
+
+
+def test_where_paths_are_too_many_to_offer_all_pairs_together_still_use_every_uplink():
+    exits = exits_of((end, middle) for end in range(10) for middle in range(100, 200))
+    offered = [candidate_paths(exits, 0, end) for end in range(1, 10)]
+    assert max(map(len, offered)) < len({path[0] for paths in offered for path in paths}) == 100
+
+
+def test_a_collision_is_undone_among_thousands_of_flows_and_only_its_flows_are_asked_for_their_paths():
+    crowded, free = (PortId(0, 1),), (PortId(0, 2),)
+    demands = [Demand(1, (PortId(switch, 1),), pytest.fail) for switch in range(1, 5000)]
+    demands += [Demand(1, crowded, [crowded, free].copy)] * 2
+    paths = rearrange(demands, loads_of(demand.path for demand in demands), random.Random(0))
+    assert sorted(paths[-2:]) == [crowded, free]
