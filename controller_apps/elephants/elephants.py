@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from controller_apps.elephants.agents import Agents
 from controller_apps.elephants.settings import Settings
 from controller_apps.elephants.state import Flow, FlowId, Stage
@@ -14,8 +16,7 @@ from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId
 from flowhelm.learning.decisions import Decisions
 from switch_models.agent.messages import ELEPHANT_SECONDS, Subject
-from switch_models.flows.features import explain
-from switch_models.flows.records import CUT, Records, flow_keys, head_bytes
+from switch_models.flows.records import CUT, KIN, Records, flow_keys, head_bytes
 from switch_models.pipeline import Kind, Table
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Elephants:
                 self.steering.predicted(flow)
             outcome = "elephant" if stage is Stage.PREDICTED else "mouse"
             reason = f"it scores {score:.2f}, and {suspicion:.2f} at the switch; an elephant needs {CUT} of both"
-            self.decisions.record(classifier.name, str(flow_id.key), outcome, reason, **explain(head))
+            self.decisions.record(classifier.name, str(flow_id.key), outcome, reason, **_explain(head))
 
     def _count(self, dpid: int, counts: Records) -> None:
         columns = _flow_ids(dpid, counts["mac"], counts), counts["bytes"].tolist(), counts["rate"].tolist()
@@ -105,3 +106,15 @@ class Elephants:
 
 def _flow_ids(dpid: int, macs: Records, keyed: Records) -> list[FlowId]:
     return [FlowId(dpid, mac.hex(":"), key) for mac, key in zip(macs.tolist(), flow_keys(keyed), strict=True)]
+
+
+def _explain(head: np.void) -> dict[str, float | str]:
+    """The few inputs that tell a person most about a verdict."""
+    packets = head["forward"]
+    ended, elephants = head["history"][KIN.index("service"), :2].tolist()
+    return {
+        "sizes": " ".join(map(str, packets["size"].tolist())),
+        "duration": int(packets["at"].max()) / 1e6,
+        "service_flows": ended,
+        "service_elephants": round(elephants / 255, 2),
+    }

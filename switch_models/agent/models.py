@@ -4,12 +4,14 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from flowhelm.core.errors import InputError
 from flowhelm.learning.decisions import Decisions
 from flowhelm.learning.policies import Catalogue
-from switch_models.flows.classifiers import Classifier, Scores, by_bytes, elephant_bytes_of, find_fault
+from switch_models.flows.classifiers import Classifier, Scores, by_bytes, details_of, find_fault
 from switch_models.flows.preclassifier import beside
-from switch_models.flows.records import Records
+from switch_models.flows.records import HEAD, Records
 
 log = logging.getLogger("elephants")
 
@@ -19,10 +21,11 @@ class LiveClassifier:
         self.name, self._catalogue = name, catalogue
         self._version = self._file_version()
         self._classifier = catalogue.find(name)
+        self.scores(np.zeros(1, HEAD), Decisions())  # So that no flow waits for a kernel to load.
 
     @property
     def elephant_bytes(self) -> int:
-        return elephant_bytes_of(self._classifier)
+        return details_of(self._classifier).elephant_bytes
 
     def scores(self, heads: Records, decisions: Decisions) -> Scores:
         """If the classifier gives no usable ones, the bytes so far decide."""

@@ -70,10 +70,6 @@ def details_of(classifier: Classifier) -> Details:
     return classifier.details if isinstance(classifier, ModelClassifier) else Details()
 
 
-def elephant_bytes_of(classifier: Classifier) -> int:
-    return details_of(classifier).elephant_bytes
-
-
 def find_fault(scores: object, count: int) -> str | None:
     if not isinstance(scores, np.ndarray) or scores.shape != (count,) or scores.dtype.kind not in "bif":
         return "it must give a numpy array with one score for each flow"

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from flowhelm.learning.kernels import compiled
 from switch_models.flows.records import ACK, FIN, HEAD_PACKETS, KIN, MEMORIES, PSH, RST, SYN, Records
 
 Matrix = NDArray[np.float32]
@@ -33,62 +34,78 @@ NAMES = (
     *HISTORY,
 )
 COLUMNS = {name: column for column, name in enumerate(NAMES)}
+_ROW = np.dtype(
+    [
+        *((quantity, "f4", (HEAD_PACKETS,)) for quantity in OF_PACKETS),
+        *((name, "f4") for name in (*OF_FLOW, *SUMMARIES)),
+        ("history", "f4", (len(KIN), len(MEMORIES))),
+    ]
+)
 
 
 def compute(heads: Records) -> Matrix:
     """A row for each head, with a column for each of `NAMES`."""
-    # Packets run down and flows across, since numpy is slow to reduce a short last axis.
-    packets, flows = heads["forward"].T, np.arange(len(heads))
-    at, size, payload = (packets[field].astype(np.float32, order="C") for field in ("at", "size", "payload"))
-    flags, seq, ack = packets["flags"].copy(), packets["seq"], packets["ack"]
-    total, gap, largest = size.cumsum(axis=0), np.maximum(_steps(at), 0), payload.max(axis=0)
-
-    # Sequence numbers tell what was sent, and acknowledgements how much came the other way.
-    has_ack = flags & ACK > 0
-    sent = (seq - seq[0]).astype(np.int32) * (size > 0)
-    acked = (ack - ack[has_ack.argmax(axis=0), flows]).astype(np.int32) * has_ack
-    of_packets = (
-        *(total, at, total / (np.abs(at) + 1), gap, size),
-        *(payload, size - payload, flags, packets["window"], packets["ttl"], sent, acked, _steps(payload)),
-        payload / np.maximum(largest, 1),
-    )
-
-    ports = heads["key"][:, 4]
-    sport, dport = ports >> 16 & 0xFFFF, ports & 0xFFFF
-    of_flow = sport, dport, ports >> 32 & 0xFF, np.minimum(sport, dport), sport < dport
-
-    has_data, pushed, gaps = payload > 0, flags & PSH > 0, np.sort(gap[1:], axis=0)
-    data_so_far = has_data.cumsum(axis=0)
-    first, second, last = (has_data & (data_so_far == nth) for nth in (1, 2, data_so_far[-1]))
-    sums = np.array(
-        [has_data, pushed, flags & SYN > 0, flags & (FIN | RST) > 0, payload, payload * pushed],
-        np.float32,
-    ).sum(axis=1)
-    picked = np.array([payload * first, payload * second, payload * last, gap * first]).sum(axis=1)
-    summaries = (
-        *sums[:5],
-        *(largest, largest * HEAD_PACKETS - sums[4], sums[5]),
-        *picked,
-        *(gaps[0], (gaps[1] + gaps[2]) / 2, gaps[-1], (gaps[-1] - gaps[0]) / (gaps[-1] + 1)),
-    )
-    history = heads["history"].reshape(len(heads), len(HISTORY)).T
-    rows = np.array([*of_flow, *summaries], np.float32)
-    return np.concatenate([*of_packets, rows, history], dtype=np.float32).T
+    rows = np.zeros(len(heads), _ROW)
+    rows["history"] = heads["history"]
+    _fill(rows, heads.copy())  # A view, or a read-only array, would compile the kernel again.
+    return rows.view(np.float32).reshape(len(heads), len(NAMES))
 
 
-def explain(head: np.void) -> dict[str, float | str]:
-    """The few inputs that tell a person most about a verdict."""
-    packets = head["forward"]
-    ended, elephants = head["history"][KIN.index("service"), :2].tolist()
-    return {
-        "sizes": " ".join(map(str, packets["size"].tolist())),
-        "duration": int(packets["at"].max()) / 1e6,
-        "service_flows": ended,
-        "service_elephants": round(elephants / 255, 2),
-    }
+@compiled()
+def _fill(rows: Records, heads: Records) -> None:
+    for index in range(len(heads)):
+        row, head = rows[index], heads[index]
+        sport, dport = head["key"][4] >> 16 & 0xFFFF, head["key"][4] & 0xFFFF
+        row["sport"], row["dport"], row["proto"] = sport, dport, head["key"][4] >> 32 & 0xFF
+        row["server_port"], row["from_server"] = min(sport, dport), sport < dport
+        _describe_packets(row, head["forward"])
+        _summarise_data(row, head["forward"])
+        _summarise_gaps(row)
 
 
-def _steps(values: Matrix) -> Matrix:
-    steps = values.copy()
-    steps[1:] -= values[:-1]
-    return steps
+@compiled()
+def _describe_packets(row: np.void, packets: Records) -> None:
+    total, last_at, last_payload, first_ack = 0.0, 0.0, 0.0, -1
+    for place in range(HEAD_PACKETS):
+        packet = packets[place]
+        at, size, payload = np.float64(packet["at"]), np.float64(packet["size"]), np.float64(packet["payload"])
+        total += size
+        row["total"][place], row["duration"][place], row["rate"][place] = total, at, total / (abs(at) + 1)
+        row["size"][place], row["payload"][place], row["header"][place] = size, payload, size - payload
+        row["flags"][place], row["window"][place], row["ttl"][place] = packet["flags"], packet["window"], packet["ttl"]
+        row["gap"][place], row["growth"][place] = max(at - last_at, 0), payload - last_payload
+        last_at, last_payload = at, payload
+        # Sequence numbers tell what was sent, and acknowledgements how much came the other way.
+        row["sent"][place] = np.int32(packet["seq"] - packets[0]["seq"]) if size else 0
+        if packet["flags"] & ACK:
+            first_ack = packet["ack"] if first_ack < 0 else first_ack
+            row["acked"][place] = np.int32(packet["ack"] - first_ack)
+
+
+@compiled()
+def _summarise_data(row: np.void, packets: Records) -> None:
+    for place in range(HEAD_PACKETS):
+        payload, flags = row["payload"][place], packets[place]["flags"]
+        row["syns"] += flags & SYN > 0
+        row["closed"] += flags & (FIN | RST) > 0
+        row["pushes"] += flags & PSH > 0
+        row["pushed_bytes"] += payload if flags & PSH else 0
+        if payload:
+            if row["data_packets"] == 0:
+                row["first_payload"], row["wait_for_data"] = payload, row["gap"][place]
+            elif row["data_packets"] == 1:
+                row["second_payload"] = payload
+            row["data_packets"] += 1
+            row["payload_total"] += payload
+            row["last_payload"], row["payload_max"] = payload, max(row["payload_max"], payload)
+    row["payload_spread"] = row["payload_max"] * HEAD_PACKETS - row["payload_total"]
+    for place in range(HEAD_PACKETS):
+        row["fill"][place] = row["payload"][place] / max(row["payload_max"], 1)
+
+
+@compiled()
+def _summarise_gaps(row: np.void) -> None:
+    _, a, b, c, d = row["gap"]
+    least, most = min(a, b, c, d), max(a, b, c, d)
+    row["gap_min"], row["gap_max"], row["gap_spread"] = least, most, (most - least) / (most + np.float32(1))
+    row["gap_median"] = (max(min(a, b), min(c, d)) + min(max(a, b), max(c, d))) / 2
