@@ -14,7 +14,6 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from flowhelm.core.errors import SetupError
-from flowhelm.learning.decisions import Decisions
 from switch_models.agent.accounts import REVIEW_SECONDS
 from switch_models.agent.agent import Agent, Options
 from switch_models.agent.bridges import agent_port_name, bridges_with_agent_ports, management_socket
@@ -34,9 +33,10 @@ log = logging.getLogger("agent")
 # A quiet agent answers each copy at once. A busy one lets them gather, since a batch costs little more than one.
 _QUIET_SHARE = 0.25  # Of the time, over about the last `_MEMORY_SECONDS`.
 _MEMORY_SECONDS = 0.2
-_REST_SECONDS = 0.01
+_LONGEST_REST_SECONDS = 0.01
 # Open vSwitch forwards nothing for a moment after any number of changes. So they go together, and after the report.
-_GATHERING_SECONDS = 0.01
+# But each packet of a flow is copied until then.
+_GATHERING_SECONDS = 0.002
 _GATHERING_SECONDS_IN_A_FLOOD = 0.08
 
 
@@ -92,7 +92,7 @@ class Server:
                 flush_due = now + (_GATHERING_SECONDS_IN_A_FLOOD if is_flood else _GATHERING_SECONDS)
             rested = min(max(rested, now - _MEMORY_SECONDS) + (now - woken) / _QUIET_SHARE, now + _MEMORY_SECONDS)
             if rested > now and not any(agent.port.is_behind for agent in agents):
-                time.sleep(_REST_SECONDS)
+                time.sleep(min(rested - now, _LONGEST_REST_SECONDS))
 
     def _keep_house(self) -> None:
         self._options.classifier.refresh()
@@ -141,8 +141,6 @@ def _at_present(take: Callable[[Agent, int], None], agent: Agent) -> None:
 def _warm_up(options: Options) -> None:
     """Loads or compiles every kernel before a copy can wait for it."""
     log.info("loading; the first start after an install compiles for some seconds")
-    heads = np.zeros(1, HEAD)
     FlowTracker(1).feed(parse_frames([], []))
-    History(1).recall(heads)
+    History(1).recall(np.zeros(1, HEAD))
     Table(Shape(sets=1, ways=options.table_size), options.policy)
-    options.classifier.scores(heads, Decisions())
