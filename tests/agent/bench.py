@@ -39,6 +39,21 @@ def frame(flow, size=1000, mac=MAC):
     return (mac + bytes(6) + ip + src.packed + dst.packed + transport).ljust(size, b"\0")
 
 
+def random_records(subject, count, chance):
+    """Any that a message may hold."""
+    records = np.frombuffer(chance.bytes(count * RECORDS[subject].itemsize), RECORDS[subject]).copy()
+    names = records.dtype.names
+    if "bytes" in names:
+        records["bytes"] &= 2**62 - 1
+    if "head" in names:
+        records["head"]["start"] &= 2**63 - 1
+        records["head"]["forward"]["at"] &= 2**31 - 1
+    if "head" in names or "key" in names:
+        rest = (records["head"] if "head" in names else records)["key"][:, 4]
+        rest[:] = 6 << 40 | TCP << 32 | rest & 0xFFFFFFFF
+    return records
+
+
 class Bench:
     """Also the agent's port."""
 

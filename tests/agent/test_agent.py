@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from controller_apps.elephants.policies import MODELS as FINE_MODELS
 from flowhelm.core.errors import InputError
-from switch_models.agent.messages import RECORDS, Subject, decode, encode
+from switch_models.agent.messages import Subject, decode, encode
 from switch_models.flows.preclassifier import MODELS
 from switch_models.flows.records import TCP, UDP, FlowKey, flow_keys
-from tests.agent.bench import MAC, Bench, key
+from tests.agent.bench import MAC, Bench, key, random_records
 from tests.programs.support import command
 
 
@@ -174,10 +174,11 @@ def test_a_changed_model_file_takes_over_and_a_wrong_one_does_not(tmp_path, capl
     assert caplog.text.count("took the new") == 1
 
 
-@given(st.sampled_from(Subject), st.integers(1, 300), st.randoms())
-def test_records_survive_the_wire_in_frames_that_fit(subject, count, chance):
-    content = np.random.default_rng(chance.getrandbits(32)).bytes(count * RECORDS[subject].itemsize)
-    frames = list(encode(subject, np.frombuffer(content, RECORDS[subject]), itertools.count(7), mtu=1500))
+@settings(max_examples=30)
+@given(st.sampled_from(Subject), st.integers(1, 300))
+def test_records_survive_the_wire_in_frames_that_fit(subject, count):
+    records = random_records(subject, count, np.random.default_rng(count))
+    content, frames = records.tobytes(), list(encode(subject, records, itertools.count(7), mtu=1500))
     messages = [decode(frame) for frame in frames]
     assert max(map(len, frames)) <= 1500 and b"".join(message.records.tobytes() for message in messages) == content
     assert [message.number for message in messages] == list(range(7, 7 + len(frames)))

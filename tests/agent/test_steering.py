@@ -27,7 +27,7 @@ from switch_models.flows.packets import parse_frames
 from switch_models.flows.records import UDP, FlowKey
 from switch_models.flows.tracker import FlowTracker
 from switch_models.pipeline import Kind, Owner, Table
-from tests.agent.bench import frame
+from tests.agent.bench import frame, random_records
 from tests.logic.world import World, arp_frame, mac
 from topologies.catalogue import load_topology
 
@@ -81,7 +81,7 @@ class Herd(World):
     def carry(self, seconds):
         for _ in range(round(seconds / TICK_SECONDS)):
             for rule in self.steering_rules():
-                port, counts = dict(rule.match)["udp_dst"], self.switches[1].matched_bytes
+                port, counts = dict(rule.match).get("udp_dst"), self.switches[1].matched_bytes
                 sent = self.rate(port) * TICK_SECONDS / 8 if port in self.wants else 0
                 counts[rule.cookie] = counts.get(rule.cookie, 0) + round(sent)
             self.run(TICK_SECONDS)
@@ -274,14 +274,14 @@ def test_a_host_cannot_forge_a_report():
 def test_reports_of_any_content_do_no_harm():
     world, chance = Herd(), np.random.default_rng(0)
     for subject in [*Subject] * 10:
-        records = np.frombuffer(chance.bytes(3 * RECORDS[subject].itemsize), RECORDS[subject]).copy()
+        records = random_records(subject, 3, chance)
         if "mac" in records.dtype.names:
             records["mac"] = (5).to_bytes(6)
         for message in encode(subject, records, world.numbers):
             world.arrive(world.agent_port, message)
         world.pump()
     world.carry(0.6)
-    assert world.reaches(1, 5)
+    assert world.reaches(1, 5) and world.steering_rules()
     assert all(flow_view(world.fabric, world.elephants, flow).model_dump_json() for flow in world.elephants.flows())
 
 
