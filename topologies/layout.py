@@ -58,7 +58,7 @@ def _by_landmarks(graph: "nx.Graph[str]") -> dict[str, Any]:
     """
     from scipy.sparse.csgraph import shortest_path  # Slow to import, and seldom needed.
 
-    random, links = np.random.default_rng(0), nx.to_scipy_sparse_array(graph, weight=None, dtype=float)
+    random, links = np.random.default_rng(0), nx.to_scipy_sparse_array(graph, weight=None).astype(float)
     near, far = links.nonzero()
     degrees = np.bincount(near)
     # The first places come from the two main axes of the distances to landmarks (pivot MDS).

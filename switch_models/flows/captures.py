@@ -226,9 +226,8 @@ def _pcapng_frames(
                 return at, count, _DAMAGED
             frame, per_second = frames[count], interfaces[interface, 1]
             seconds, ticks = divmod(_word(data, at + 12, is_big) << 32 | _word(data, at + 16, is_big), per_second)
-            seconds += interfaces[interface, 2]
-            if not 0 <= seconds < 2**32:  # As in pcap. Later times would overflow as nanoseconds.
-                return at, count, _DAMAGED
+            # Real files have stray times, which would overflow as nanoseconds.
+            seconds = min(max(seconds + interfaces[interface, 2], 0), 2**32 - 1)
             frame["time"] = seconds * SECOND + int(ticks * (SECOND / per_second))
             frame["offset"], frame["captured"], frame["length"] = at + 28, captured, length
             frame["link"] = interfaces[interface, 0]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from flowhelm.core.output import note
-from switch_models.flows import captures
+from switch_models.flows import captures, features
 from switch_models.flows.history import History
 from switch_models.flows.packets import parse_frames
 from switch_models.flows.records import HEAD, HEAD_PACKETS, IDLE, SAMPLE, SECOND, Flows, Records, head_bytes
@@ -55,4 +55,5 @@ def extract(batches: Iterable[Records], tracker: FlowTracker) -> Flows:
 def warm_up() -> None:
     """Compiles every kernel that captures and live packets need."""
     captures.warm_up()
-    History(1).recall(FlowTracker(1).feed(parse_frames([], 0)).heads)
+    History(1).recall(heads := FlowTracker(1).feed(parse_frames([], 0)).heads)
+    features.compute(heads)

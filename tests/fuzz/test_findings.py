@@ -71,8 +71,8 @@ def test_a_captures_time_does_not_wrap_around(write, offset):
     content = pcapng([frame()], offset=77).replace(
         (77).to_bytes(8, "little"), offset.to_bytes(8, "little", signed=True)
     )
-    with pytest.raises(InputError, match="damaged"):
-        list(read_packets(write(content)))
+    (packets,) = read_packets(write(content))
+    assert packets["time"].tolist() == [0 if offset < 0 else (2**32 - 1) * 10**9]
 
 
 def test_an_arrival_too_late_to_add_a_duration_to_is_refused(write):
