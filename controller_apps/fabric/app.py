@@ -1,6 +1,9 @@
 """The fabric as a Ryu app: hands OpenFlow events, the passing of time and other threads' calls to `Fabric`."""
 
+import asyncio
+import struct
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -22,6 +25,7 @@ from flowhelm.core.config import Config
 from flowhelm.core.errors import RefusedError
 from flowhelm.core.settings import make_private_dir
 from flowhelm.core.store import Store
+from switch_models.replies import read_packet_in
 from topologies.catalogue import load_topology
 
 if TYPE_CHECKING:
@@ -29,14 +33,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_REPLIES = [
-    ofp_event.EventOFPBarrierReply,
-    ofp_event.EventOFPDescStatsReply,
-    ofp_event.EventOFPFlowStatsReply,
-    ofp_event.EventOFPGroupDescStatsReply,
-    ofp_event.EventOFPMeterConfigStatsReply,
-    ofp_event.EventOFPPortStatsReply,
-]
+_MOST_UNREAD = 50_000  # Past this, packets from switches are dropped. Answers are bounded by what was asked.
 
 
 @dataclass
@@ -56,21 +53,28 @@ class FabricApp(OSKenApp):
         self.fabric = Fabric(Store(make_private_dir(Path(self.CONF.state_dir)) / "state.db"), topology)
         self._filters = Filters(self.fabric)
         self._connections: dict[int, Connection] = {}
+        self._unflushed: set[Connection] = set()
+        self._unread: deque[tuple[Connection, bytes]] = deque()
+        self._is_woken = False
         self.register_handler(_Call, self._on_call)
 
     def start(self) -> None:
         super().start()
         hub.spawn(self._keep_time)
 
-    def call(self, function: Callable[[], T]) -> T:
-        """Runs a function on the fabric's thread, from any other, and waits for its result."""
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        """Runs a function on the fabric's thread, from any other."""
         result: Future[T] = Future()
+        result.set_running_or_notify_cancel()
         self._send_event(_Call(function, result), None)
-        return result.result()
+        return result
+
+    def call(self, function: Callable[[], T]) -> T:
+        return self.submit(function).result()
 
     def declare(self, name: str, filters: Iterable[Filter]) -> None:
         """For a user's app, from any thread: replaces the filters that it last declared under this name."""
-        self._send_event(_Call(partial(self._filters.replace, name, list(filters)), Future()), None)
+        self.submit(partial(self._filters.replace, name, list(filters)))
 
     def reload(self) -> None:
         """Reads the config again, on the caller's thread. If it is bad, that raises, and the old one stays."""
@@ -103,8 +107,9 @@ class FabricApp(OSKenApp):
         if event.state == MAIN_DISPATCHER:
             if old := self._connections.get(datapath.id):
                 self.logger.warning("dpid %016x connected again; closing its old connection", datapath.id)
-                old.close()
-            connection = self._connections[datapath.id] = Connection(datapath)
+                old.datapath.hang_up()
+            connection = self._connections[datapath.id] = Connection(datapath, self._unflushed)
+            datapath.claim = partial(self._claim, connection)
             ports = {port.port_no: port_status(port) for port in list(datapath.ports.values())}
             name = ports[ofp.OFPP_LOCAL].name if ofp.OFPP_LOCAL in ports else f"{datapath.id:016x}"
             physical = [port for port in ports.values() if port.number <= ofp.OFPP_MAX]
@@ -124,25 +129,34 @@ class FabricApp(OSKenApp):
                 self.fabric.port_changed(dpid, port_status(message.desc))
         self._settle_if_idle()
 
-    @set_ev_cls(ofp_event.EventOFPPacketIn, MAIN_DISPATCHER)
-    def _on_packet_in(self, event: Any) -> None:
-        message = event.msg
-        if self._current(message.datapath):
-            port = PortId(message.datapath.id, message.match.get("in_port", 0))
-            self.fabric.packet_in(port, message.table_id, bytes(message.data))
-        self._settle_if_idle()
+    def _claim(self, connection: Connection, message: bytes) -> bool:
+        """On the switchboard's thread. Other apps see packet-ins too."""
+        is_answer = connection.awaits(message)
+        if is_answer or (message[1] == ofp.OFPT_PACKET_IN and len(self._unread) < _MOST_UNREAD):
+            self._unread.append((connection, message))
+            if not self._is_woken:
+                self._is_woken = True
+                asyncio.get_running_loop().call_soon(self.submit, self._read)
+        return is_answer
 
-    @set_ev_cls(_REPLIES, MAIN_DISPATCHER)
-    def _on_reply(self, event: Any) -> None:
-        if connection := self._current(event.msg.datapath):
-            connection.on_reply(event.msg)
-        self._settle_if_idle()
-
-    @set_ev_cls(ofp_event.EventOFPErrorMsg, MAIN_DISPATCHER)
-    def _on_error(self, event: Any) -> None:
-        if connection := self._current(event.msg.datapath):
-            connection.on_error(event.msg)
-        self._settle_if_idle()
+    def _read(self) -> None:
+        self._is_woken = False
+        for _ in range(len(self._unread)):
+            connection, message = self._unread.popleft()
+            dpid = connection.datapath.id
+            if self._connections.get(dpid) is not connection:
+                continue
+            try:
+                if message[1] == ofp.OFPT_PACKET_IN:
+                    port, table, frame = read_packet_in(message)
+                    self.fabric.packet_in(PortId(dpid, port), table, frame)
+                else:
+                    connection.on_answer(message)
+            except struct.error as error:
+                self.logger.error("dropping switch %016x, which sent a malformed message: %s", dpid, error)
+                connection.datapath.hang_up()
+            except Exception:
+                self.logger.exception("failed on a message from switch %016x", dpid)
 
     def _on_call(self, call: _Call) -> None:
         try:
@@ -160,9 +174,10 @@ class FabricApp(OSKenApp):
                 self.logger.exception("the fabric's timer failed")
 
     def _tick(self) -> None:
+        self._read()  # So that nothing that has been answered is taken for silence.
         for connection in self._connections.values():
             if connection.is_dead:
-                connection.close()
+                connection.datapath.hang_up()
         self.fabric.tick()
 
     def _current(self, datapath: Any) -> Connection | None:
@@ -177,5 +192,5 @@ class FabricApp(OSKenApp):
 
     def _settle(self) -> None:
         self.fabric.settle()
-        for connection in self._connections.values():
-            connection.flush()
+        while self._unflushed:
+            self._unflushed.pop().flush()

@@ -1,27 +1,32 @@
-"""The `Channel` to a real switch: pairs os-ken's replies and errors with the requests that they answer."""
+"""The `Channel` to a real switch: pairs its replies and errors with the requests that they answer."""
 
-import socket
+import struct
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller_apps.fabric.channel import PortCounters, PortStatus
-from switch_models.entries import Change, Counted
-from switch_models.openflow import PROTOCOL, decode_entry, describe_error, encode_change, encode_packet_out, serialize
+from switch_models import replies
+from switch_models.entries import Change, Counted, Rule
+from switch_models.openflow import encode_change, encode_packet_out, serialize
 from switch_models.pipeline import COOKIE_MARK, COOKIE_MARK_MASK
 
 _SECONDS_UNTIL_DEAD = 30
+_XIDS = range(2**31, 2**32)  # The launcher hands other apps the lower half.
+_HEADER = struct.Struct("!xB2xI")
+_MULTIPART = struct.Struct("!10xH4x")
+_ANSWERS = ofp.OFPT_BARRIER_REPLY, ofp.OFPT_MULTIPART_REPLY, ofp.OFPT_ERROR
+_CHANGES_WORTH_A_WRITE = 200
 
 
-@dataclass
-class _Request:
+class _Request(NamedTuple):
+    read: Callable[[bytes], Iterable[Any]]
     done: Callable[[list[Any]], None]
-    items: list[Any] = field(default_factory=list)
+    items: list[Any]
 
 
 def port_status(port: Any) -> PortStatus:
@@ -30,88 +35,105 @@ def port_status(port: Any) -> PortStatus:
 
 
 class Connection:
-    def __init__(self, datapath: Any) -> None:
-        self.datapath = datapath
+    def __init__(self, datapath: Any, unflushed: set["Connection"]) -> None:
+        """It puts itself into that set when it has something to send."""
+        self.datapath, self._unflushed = datapath, unflushed
         self._outbox: list[bytes] = []
         self._requests: dict[int, _Request] = {}
-        self._errors: dict[int, str | None] = {}  # For each unconfirmed change.
+        self._unconfirmed = range(0)  # The ids of the last changes. No more are sent until those are confirmed.
+        self._errors: dict[int, str] = {}
         self._last_reply = time.monotonic()
-        # Half the range away from the ids that os-ken hands to other apps on this connection.
-        self._xid: int = datapath.xid ^ 2**31
+        self._xid = _XIDS.start
 
     def apply(self, changes: Sequence[Change], done: Callable[[Mapping[Change, str]], None]) -> None:
-        sent = {self._next_xid(): change for change in changes}
-        self._outbox += (encode_change(change, xid) for xid, change in sent.items())
-        self._errors.update(dict.fromkeys(sent))
-        self._ask(
-            parser.OFPBarrierRequest(PROTOCOL),
-            lambda _: done({change: error for xid, change in sent.items() if (error := self._errors.pop(xid))}),
-        )
+        xids = self._unconfirmed = self._take_xids(len(changes))
+        self._outbox += map(encode_change, changes, xids)
+
+        def confirmed(_: object) -> None:
+            errors, self._errors = self._errors, {}
+            done({changes[xids.index(xid)]: error for xid, error in errors.items() if xid in xids})
+
+        self._ask(_question(parser.OFPBarrierRequest), list, confirmed)
+        if len(changes) >= _CHANGES_WORTH_A_WRITE:
+            self.flush()  # The switch can work on them while the next one's are encoded.
 
     def read(self, done: Callable[[list[Counted]], None], foreign_rules: bool = False) -> None:
-        found: list[Any] = []
-        mask = 0 if foreign_rules else COOKIE_MARK_MASK
-        self._ask(parser.OFPFlowStatsRequest(PROTOCOL, cookie=COOKIE_MARK & mask, cookie_mask=mask), found.extend)
-        self._ask(parser.OFPGroupDescStatsRequest(PROTOCOL), found.extend)
-        self._ask(parser.OFPMeterConfigStatsRequest(PROTOCOL), found.extend)
-        self._ask(parser.OFPBarrierRequest(PROTOCOL), lambda _: done([decode_entry(item) for item in found]))
+        found: list[Counted] = []
+        self._ask(_rules_question(ofp.OFPTT_ALL, foreign_rules), replies.read_rules, found.extend)
+        self._ask(_question(parser.OFPGroupDescStatsRequest), replies.read_groups, found.extend)
+        self._ask(_question(parser.OFPMeterConfigStatsRequest), replies.read_meters, found.extend)
+        self._ask(_question(parser.OFPBarrierRequest), list, lambda _: done(found))
 
     def count(self, table: int, done: Callable[[Mapping[int, int]], None]) -> None:
         self._ask(
-            parser.OFPFlowStatsRequest(PROTOCOL, table_id=table, cookie=COOKIE_MARK, cookie_mask=COOKIE_MARK_MASK),
-            lambda rules: done({rule.cookie: rule.byte_count for rule in rules}),
+            _rules_question(table, foreign_rules=False),
+            replies.read_rules,
+            lambda found: done({rule.cookie: size for rule, _, size in found if isinstance(rule, Rule)}),
         )
 
     def poll(self, done: Callable[[Mapping[int, PortCounters]], None]) -> None:
         self._ask(
-            parser.OFPPortStatsRequest(PROTOCOL),
-            lambda ports: done({port.port_no: PortCounters(port.rx_packets, port.tx_bytes) for port in ports}),
+            _question(parser.OFPPortStatsRequest),
+            replies.read_port_counters,
+            lambda ports: done({number: PortCounters(received, sent) for number, received, sent in ports}),
         )
 
     def describe(self, done: Callable[[str], None]) -> None:
-        self._ask(
-            parser.OFPDescStatsRequest(PROTOCOL),
-            lambda items: done("".join(item.dp_desc.decode(errors="replace") for item in items)),
-        )
+        self._ask(_question(parser.OFPDescStatsRequest), replies.read_description, lambda texts: done("".join(texts)))
 
     def emit(self, port: int, frame: bytes) -> None:
         self._outbox.append(encode_packet_out(port, frame))
+        self._unflushed.add(self)
 
-    def on_reply(self, message: Any) -> None:
+    def awaits(self, message: bytes) -> bool:
+        kind, xid = _HEADER.unpack_from(message)
+        return kind in _ANSWERS and (xid in self._requests or xid in self._unconfirmed)
+
+    def on_answer(self, message: bytes) -> None:
         self._last_reply = time.monotonic()
-        if request := self._requests.get(message.xid):
-            if isinstance(message, parser.OFPMultipartReply):
-                request.items += message.body if isinstance(message.body, list) else [message.body]
-                if message.flags & ofp.OFPMPF_REPLY_MORE:
-                    return
-            self._requests.pop(message.xid).done(request.items)
-
-    def on_error(self, error: Any) -> None:
-        if error.xid in self._errors:
-            self._errors[error.xid] = describe_error(error)
-        elif error.xid in self._requests:
-            self._requests.pop(error.xid).done([])  # A switch without meters, say, holds none.
+        kind, xid = _HEADER.unpack_from(message)
+        if not (request := self._requests.get(xid)):
+            if kind == ofp.OFPT_ERROR:
+                self._errors[xid] = replies.read_error(message)
+            return
+        # An error ends a request with nothing: a switch without meters, say, holds none.
+        if kind == ofp.OFPT_MULTIPART_REPLY:
+            request.items.extend(request.read(message[_MULTIPART.size :]))
+            if _MULTIPART.unpack_from(message)[0] & ofp.OFPMPF_REPLY_MORE:
+                return
+        self._requests.pop(xid).done(request.items)
 
     def flush(self) -> None:
         """One write for all that is pending. It never blocks, so a stalled switch holds up no other."""
-        queue = self.datapath.send_q
-        if self._outbox and queue is not None and queue.qsize() < queue.maxsize // 2:
-            self.datapath.send(b"".join(self._outbox))
+        self._unflushed.discard(self)
+        if self._outbox:
+            self.datapath.send_at_once(b"".join(self._outbox))
             self._outbox.clear()
 
     @property
     def is_dead(self) -> bool:
         return time.monotonic() - self._last_reply > _SECONDS_UNTIL_DEAD
 
-    def close(self) -> None:
-        with suppress(OSError):
-            self.datapath.socket.shutdown(socket.SHUT_RDWR)
+    def _ask(self, question: bytes, read: Callable[[bytes], Iterable[Any]], done: Callable[[list[Any]], None]) -> None:
+        (xid,) = self._take_xids(1)
+        self._requests[xid] = _Request(read, done, [])
+        self._outbox.append(question[:4] + xid.to_bytes(4) + question[8:])
+        self._unflushed.add(self)
 
-    def _ask(self, message: Any, done: Callable[[list[Any]], None]) -> None:
-        xid = self._next_xid()
-        self._requests[xid] = _Request(done)
-        self._outbox.append(serialize(message, xid))
+    def _take_xids(self, count: int) -> range:
+        start = self._xid if self._xid + count in _XIDS else _XIDS.start
+        self._xid = start + count
+        return range(start, self._xid)
 
-    def _next_xid(self) -> int:
-        self._xid = self._xid % (2**32 - 1) + 1
-        return self._xid
+
+@cache
+def _question(kind: Any) -> bytes:
+    return serialize(kind(replies.PROTOCOL))
+
+
+@cache
+def _rules_question(table: int, foreign_rules: bool) -> bytes:
+    mask = 0 if foreign_rules else COOKIE_MARK_MASK
+    return serialize(
+        parser.OFPFlowStatsRequest(replies.PROTOCOL, 0, table, cookie=COOKIE_MARK & mask, cookie_mask=mask)
+    )

@@ -19,8 +19,8 @@ from switch_models.cache.policies import POLICIES
 from switch_models.flows.packets import parse_frames
 from switch_models.flows.preclassifier import PRECLASSIFIERS
 from switch_models.flows.records import SECOND, TCP, UDP, FlowKey
-from switch_models.openflow import PROTOCOL
 from switch_models.pipeline import Table
+from switch_models.replies import PROTOCOL
 
 MAC = bytes.fromhex("000000000002")
 

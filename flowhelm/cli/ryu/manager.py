@@ -14,7 +14,7 @@ from os_ken.base.app_manager import AppManager
 from os_ken.cfg import CONF
 from os_ken.lib import hub
 
-from flowhelm.cli.ryu import aliases, listening, loading, options, repairs
+from flowhelm.cli.ryu import aliases, listening, loading, options, repairs, tuning
 from flowhelm.core.errors import FlowhelmError, InputError, SetupError
 
 log = logging.getLogger("ryu-manager")
@@ -53,6 +53,7 @@ def _start(manager: AppManager) -> None:
     _start_logging()
     address = listening.listen()
     repairs.install()
+    tuning.tune()
     loading.load_apps(manager, apps)
     try:
         manager.instantiate_apps(**manager.create_contexts())
