@@ -6,8 +6,9 @@ counters, so a stalled switch or controller delays a verdict and never causes on
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
+from functools import cache
 
 from controller_apps.fabric.channel import PortCounters
 from controller_apps.fabric.network import Network, Port, PortId, Role
@@ -42,36 +43,56 @@ class _Watch:
 
 
 class Discovery:
-    def __init__(self, network: Network, emit: Callable[[PortId, bytes], None]) -> None:
-        self._network = network
-        self._emit = emit
+    def __init__(
+        self, network: Network, emit: Callable[[PortId, bytes], None], is_ready: Callable[[int], bool]
+    ) -> None:
+        self._network, self._emit, self._is_ready = network, emit, is_ready
+        self._in_doubt: set[int] = set()
+        self._memory = _MEMORY_SECONDS  # Of a hello, on a link that may be probed less often than a new port.
         self._signer = Signer()
         self._watches: dict[PortId, _Watch] = defaultdict(_Watch)
 
     def forget(self, port_id: PortId) -> None:
         self._watches.pop(port_id, None)
+        self._in_doubt.add(port_id.dpid)
 
-    def tick(self, now: float, ready: Container[int]) -> set[int]:
-        """Probes the ports of the switches that are ready, and returns those to poll for a verdict."""
-        to_poll = set()
-        for port_id, port in self._network.ports():
-            if not port.up or port.role is Role.AGENT or port_id.dpid not in ready:
+    def greet(self, port_id: PortId, now: float) -> None:
+        """Takes a link that has come back into use without waiting for the next tick."""
+        port = self._network[port_id]
+        if port.peer and port.up and self._is_up(port.peer):
+            self._send(ProbeKind.PING, port_id, now)
+
+    def tick(self, now: float, due: Iterable[int], pace: float) -> Set[int]:
+        """Probes the switches that are due, which each is every `pace` seconds, and those with a port in doubt.
+
+        Returns the latter, to be polled for a verdict.
+        """
+        self._memory = _MEMORY_SECONDS * max(pace, 1)
+        is_ready, switches = cache(self._is_ready), self._network.switches
+        visited, self._in_doubt = self._in_doubt.union(due) & switches.keys(), set()
+        for dpid in sorted(visited):
+            if not is_ready(dpid):
+                self._in_doubt.add(dpid)
                 continue
-            watch = self._watches[port_id]
-            is_probing = port.role is Role.PROBING
-            if is_probing or (port.role is not Role.UPF and now - watch.hello_sent >= _HELLO_SECONDS):
-                watch.hello_sent = now
-                self._send(ProbeKind.HELLO, port_id, now)
-            if port.role is Role.HOST:
-                continue
-            watch.is_pinger = is_probing or not (port.peer and port.peer < port_id and port.peer.dpid in ready)
-            if watch.is_pinger:
-                # A UPF host returns frames as they are.
-                self._send(ProbeKind.PONG if port.role is Role.UPF else ProbeKind.PING, port_id, now)
-            watch.unanswered += 1
-            if is_probing or _is_suspect(port, watch):
-                to_poll.add(port_id.dpid)
-        return to_poll
+            for number, port in switches[dpid].ports.items():
+                if port.up and port.role is not Role.AGENT:
+                    self._probe(PortId(dpid, number), port, is_ready, now)
+        return set(filter(is_ready, self._in_doubt))
+
+    def _probe(self, port_id: PortId, port: Port, is_ready: Callable[[int], bool], now: float) -> None:
+        watch, is_probing = self._watches[port_id], port.role is Role.PROBING
+        if is_probing or (port.role is not Role.UPF and now - watch.hello_sent >= _HELLO_SECONDS):
+            watch.hello_sent = now
+            self._send(ProbeKind.HELLO, port_id, now)
+        if port.role is Role.HOST:
+            return
+        watch.is_pinger = is_probing or not (port.peer and port.peer < port_id and is_ready(port.peer.dpid))
+        if watch.is_pinger:
+            # A UPF host returns frames as they are.
+            self._send(ProbeKind.PONG if port.role is Role.UPF else ProbeKind.PING, port_id, now)
+        watch.unanswered += 1
+        if is_probing or _is_suspect(port, watch):
+            self._in_doubt.add(port_id.dpid)
 
     def polled(self, dpid: int, counters: Mapping[int, PortCounters], now: float) -> None:
         for number, port in self._network.switches[dpid].ports.items():
@@ -105,7 +126,7 @@ class Discovery:
     def _on_hello(self, port_id: PortId, hello: Probe, now: float) -> None:
         """A link needs fresh hellos both ways and then a pong, which no replay can supply."""
         port, watch = self._network[port_id], self._watches[port_id]
-        last = watch.heard if watch.heard and now - watch.heard.sent < _MEMORY_SECONDS else None
+        last = watch.heard if watch.heard and now - watch.heard.sent < self._memory else None
         if port.role is Role.UPF or (last and last.origin == hello.origin and hello.sent <= last.sent):
             return
         if last and last.origin == port.peer != hello.origin:

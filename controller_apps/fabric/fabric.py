@@ -1,22 +1,22 @@
 """The controller's state, and what each event does to it. Everything here runs on one thread."""
 
 import logging
+import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import partial
 
-from controller_apps.fabric import routing, rules
+from controller_apps.fabric import rules
 from controller_apps.fabric.channel import Channel, PortCounters, PortStatus
 from controller_apps.fabric.discovery import Discovery
+from controller_apps.fabric.forwarding import Forwarding
 from controller_apps.fabric.hosts import Host, Hosts
 from controller_apps.fabric.ledger import Ledger
-from controller_apps.fabric.network import Link, Network, PortId, Role, Switch
+from controller_apps.fabric.network import Network, PortId, Role, Switch
 from controller_apps.fabric.probes import is_probe
 from controller_apps.fabric.reconciler import Reconciler, Refusal
-from flowhelm.core.errors import SetupError
 from flowhelm.core.store import Records, Store
-from switch_models.entries import Rule
+from switch_models.entries import Entry, Rule
 from switch_models.notation import format_entry
 from switch_models.pipeline import AGENT_PORT_SUFFIX, Kind, Owner, Table
 from switch_models.queues import UPF_PORT_SUFFIX, parse_queues
@@ -26,6 +26,8 @@ log = logging.getLogger("fabric")
 
 TICK_SECONDS = 0.15
 _TICKS_PER_POLL = 7
+_PORTS_PER_TICK = 500
+_MOST_TICKS_PER_PROBE = 40
 _SECONDS_UNTIL_ABSENT = 20  # Longer than Open vSwitch waits between attempts to connect.
 _SECONDS_UNTIL_FORGOTTEN = 300
 
@@ -42,13 +44,14 @@ class Fabric:
             self.network, self._stored_hosts.load(), topology.addresses if topology and topology.hosts else {}
         )
         self.ledger = Ledger(self.network, topology)
-        self.ledger.refresh()
         self.reconciler = Reconciler(self.describe_refusal, self._first_read)
         self.channels: dict[int, Channel] = {}
-        self._discovery = Discovery(self.network, self.emit)
+        self._discovery = Discovery(self.network, self.emit, self._can_probe)
+        self._forwarding = Forwarding(self.network, self.hosts, self.reconciler)
 
         # Other apps hook in here.
         self.on_network_change: list[Callable[[], None]] = []
+        self.touched: Set[int] = set()  # The switches that this change has reached, some of which may be gone.
         self.on_host_change: list[Callable[[], None]] = []  # After hosts have come, moved or gone.
         self.on_catch_up: list[Callable[[], None]] = []  # Before each round: declare here what events have changed.
         self.on_tick: list[Callable[[], None]] = []
@@ -65,7 +68,7 @@ class Fabric:
         self._ticks = 0
         self._polling: set[int] = set()
         self._label_names: dict[int, str] = {}
-        self._edge_switches: dict[int, list[int]] = {}  # For each switch, those with hosts on its island.
+        self._equipment: dict[Owner, Callable[[Switch], Iterable[Entry]]] = {}
         self._strangers: set[int] = set()  # They hold our rules, but the stored state does not know them.
         self._strangers_deadline = 0.0
 
@@ -99,6 +102,7 @@ class Fabric:
         role = Role.UPF if is_upf else Role.AGENT if status.name.endswith(AGENT_PORT_SUFFIX) else None
         if self.network.update_port(dpid, status, role):
             self._discovery.forget(PortId(dpid, status.number))
+            self._discovery.greet(PortId(dpid, status.number), self._clock())
             if is_upf:  # Queues tend to come with it, and the switch does not announce those.
                 self.channels[dpid].describe(partial(self._described, dpid))
 
@@ -116,52 +120,59 @@ class Fabric:
         if channel := self.channels.get(port_id.dpid):
             channel.emit(port_id.number, frame)
 
+    def equip(self, owner: Owner, entries_of: Callable[[Switch], Iterable[Entry]]) -> None:
+        """Gives each switch these entries of an owner, and asks for them again whenever the switch changes."""
+        self._equipment[owner] = entries_of
+        self.network.touch_all()
+
     def tick(self) -> None:
         now = self._clock()
-        awaiting_verdict = self._discovery.tick(now, {dpid for dpid in self.channels if self._can_probe(dpid)})
         self._ticks += 1
-        # Switches take turns, because one process may run them all, and forwards nothing while it counts.
-        for turn, (dpid, channel) in enumerate(self.channels.items(), self._ticks):
-            if dpid not in self._polling and (dpid in awaiting_verdict or turn % _TICKS_PER_POLL == 0):
-                self._polling.add(dpid)
-                channel.describe(partial(self._described, dpid))
-                channel.poll(partial(self._counted, dpid))
+        # Switches take turns: for probes in a large network, and for polls in any, because one process may run
+        # them all, and forwards nothing while it counts.
+        ports = sum(len(switch.ports) for switch in self.network.switches.values())
+        probing = min(ports // _PORTS_PER_TICK or 1, _MOST_TICKS_PER_PROBE)
+        polling = probing * math.ceil(_TICKS_PER_POLL / probing)
+        dpids = list(self.channels)
+        in_doubt = self._discovery.tick(now, dpids[self._ticks % probing :: probing], probing * TICK_SECONDS)
+        due = dpids[self._ticks % polling :: polling]
+        for dpid in due:
+            if dpid not in self._polling:
+                self.channels[dpid].describe(partial(self._described, dpid))
+        for dpid in {*in_doubt, *due} - self._polling:
+            self._polling.add(dpid)
+            self.channels[dpid].poll(partial(self._counted, dpid))
         self._age_lost_switches(now)
         self.reconciler.tick(now)
+        self.store.retry()
         for callback in self.on_tick:
             callback()
 
     def settle(self) -> None:
         """Acts on all events so far. Changes that come during a round of installation share the next one."""
-        now = self._clock()
         if self.network.changed:
-            self.hosts.forget_unplugged()
-        self.reconciler.advance(now)
-        while not self.reconciler.in_round and not self._is_rediscovering(now):
+            self.hosts.forget_unplugged(self.network.changed)
+        self.reconciler.advance()
+        while not self.reconciler.in_round and not self._is_rediscovering(self._clock()):
             self.catch_up()
-            if not self.reconciler.start_round(now):
+            if not self.reconciler.start_round():
                 break
 
     def catch_up(self) -> None:
         """Brings the ledger, the declared entries and the stored state up to date with the network."""
-        network_changed, self.network.changed = self.network.changed, False
-        if network_changed:
-            self.hosts.forget_unplugged()
-            self.ledger.refresh()
-            self._declare_network()
-        moved, self.hosts.changed = self.hosts.changed, set()
-        for mac in moved | self.hosts.by_mac.keys() if network_changed else moved:
-            self._declare_host(mac)
-        try:
-            if network_changed:
-                self._stored_switches.replace({f"{dpid:016x}": s for dpid, s in self.network.switches.items()})
-            self._stored_hosts.save({mac: self.hosts.by_mac.get(mac) for mac in moved})
-        except SetupError as error:
-            log.error("%s", error)  # Forwarding matters more, and discovery can make up for it.
-        if network_changed:
-            for callback in self.on_network_change:
-                callback()
-        for callback in [*(self.on_host_change if moved else ()), *self.on_catch_up]:
+        if touched := self.network.changed:
+            self.hosts.forget_unplugged(touched)
+            self.touched, self.network.changed = touched, set()
+            self._follow_network(touched)
+        if moved := self.hosts.changed:
+            self.hosts.changed = set()
+            self._forwarding.follow_hosts(moved)
+            self._stored_hosts.save_soon({mac: self.hosts.by_mac.get(mac) for mac in moved})
+        for callback in [
+            *self.on_network_change * bool(touched),
+            *self.on_host_change * bool(moved),
+            *self.on_catch_up,
+        ]:
             callback()
 
     def owner_name(self, owner: Owner | None) -> str:
@@ -176,52 +187,30 @@ class Fabric:
         switch = self.network.switch_name(refusal.dpid)
         return f"switch {switch} answered {refusal.error} to {format_entry(refusal.entry)}"
 
-    def _declare_network(self) -> None:
-        network, switches = self.network, self.network.switches
-        links = network.live_links()
-        tree, islands = routing.spanning_forest(links, {link for link in links if network[link.a].in_tree})
-        for end, port in network.ports():
-            port.in_tree = port.peer is not None and Link.between(end, port.peer) in tree
+    def _follow_network(self, touched: set[int]) -> None:
+        switches = self.network.switches
+        self._forwarding.follow_network(touched)
+        self.ledger.follow(touched)
+        for owner, entries_of in self._equipment.items():
+            for dpid in touched:
+                entries = entries_of(switches[dpid]) if dpid in switches else ()
+                self.reconciler.declare(owner, ((dpid, entry) for entry in entries), part=dpid)
+        self._stored_switches.save_soon({f"{dpid:016x}": switches.get(dpid) for dpid in touched})
         self._label_names = {switch.label: switch.name for switch in switches.values()}
-
-        with_hosts = [switch for switch in switches.values() if switch.numbers(Role.HOST)]
-        by_island = defaultdict(list)
-        for switch in with_hosts:
-            by_island[islands.get(switch.dpid, switch.dpid)].append(switch.dpid)
-        self._edge_switches = {dpid: by_island[islands.get(dpid, dpid)] for dpid in switches}
-
-        current = {*map(rules.switch_owner, switches.values()), *map(rules.route_owner, with_hosts)}
-        for owner in self.reconciler.owners():
-            if owner.kind in (Kind.SWITCH, Kind.ROUTE) and owner not in current:
-                self.reconciler.withdraw(owner)
-        for dpid, switch in switches.items():
-            self.reconciler.declare(rules.switch_owner(switch), [(dpid, e) for e in rules.switch_entries(switch)])
-        neighbours, labels = routing.adjacency(links), {dpid: switch.label for dpid, switch in switches.items()}
-        for switch in with_hosts:
-            routes = routing.routes_to(switch.dpid, neighbours, network.absent)
-            # A switch changes its route only after all those downstream have, so no packet circles meanwhile.
-            entries = rules.route_entries(switch, routes, labels)
-            self.reconciler.declare(rules.route_owner(switch), entries, waves=routes.hops_left)
-
-    def _declare_host(self, mac: str) -> None:
-        if host := self.hosts.by_mac.get(mac):
-            label, edges = self.network.switches[host.port.dpid].label, self._edge_switches[host.port.dpid]
-            self.reconciler.declare(rules.host_owner(mac), rules.host_entries(host, label, edges))
-        else:
-            self.reconciler.withdraw(rules.host_owner(mac))
 
     def _can_probe(self, dpid: int) -> bool:
         return rules.probe_rule(rules.switch_owner(self.network.switches[dpid])).key in self.reconciler.installed(dpid)
 
     def _first_read(self, dpid: int) -> None:
         switch = self.network.switches[dpid]
-        self.network.changed = True  # Apps may use it from now on.
+        self.network.changed.add(dpid)  # Apps may use it from now on.
         if self._can_probe(dpid) and not (switch.numbers(Role.LINK) or switch.numbers(Role.HOST)):
             self._strangers.add(dpid)
             self._strangers_deadline = self._clock() + _SECONDS_UNTIL_ABSENT
 
     def _is_rediscovering(self, now: float) -> bool:
         """After a restart without stored state, no table is touched until discovery has caught up with them."""
+        self._strangers &= self.network.switches.keys()
         if not self._strangers:
             return False
         ports = (port for dpid in self._strangers for port in self.network.switches[dpid].ports.values())
@@ -245,13 +234,13 @@ class Fabric:
     def _described(self, dpid: int, description: str) -> None:
         if (queues := parse_queues(description)) != self.network.switches[dpid].queues:
             self.network.switches[dpid].queues = queues
-            self.network.changed = True
+            self.network.changed.add(dpid)
 
     def _age_lost_switches(self, now: float) -> None:
         for dpid, since in list(self._lost.items()):
             if now - since > _SECONDS_UNTIL_ABSENT and dpid not in self.network.absent:
                 self.network.absent.add(dpid)
-                self.network.changed = True
+                self.network.changed.add(dpid)
             if now - since > _SECONDS_UNTIL_FORGOTTEN:
                 ports = self.network.switches[dpid].ports
                 if not any(port.alive and port.peer and port.peer.dpid in self.channels for port in ports.values()):

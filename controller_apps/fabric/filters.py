@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from controller_apps.fabric.fabric import Fabric
-from controller_apps.fabric.network import Role
-from switch_models.entries import Action, Match, Rule, Value
+from controller_apps.fabric.network import Role, Switch
+from switch_models.entries import Action, Key, Match, Rule, Value
 from switch_models.openflow import as_read_back
 from switch_models.pipeline import Kind, Owner, Table
 
@@ -38,28 +40,23 @@ class Filters:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
         self._sets: dict[Owner, tuple[str, list[Filter]]] = {}
-        fabric.on_network_change.append(self._declare)
         fabric.owner_names[Kind.USER] = lambda owner: self._sets[owner][0] if owner in self._sets else "a former app"
 
     def replace(self, name: str, filters: Iterable[Filter]) -> None:
         self._sets[Owner(Kind.USER, zlib.crc32(name.encode()))] = name, list(filters)
-        self._declare()
+        for owner in self._sets:
+            for dpid in self._fabric.network.switches:
+                self._fabric.reconciler.declare(owner, (), part=dpid)  # A rule may pass to another owner.
+            self._fabric.equip(owner, partial(self._rules, owner))
 
-    def _declare(self) -> None:
+    def _rules(self, asking: Owner, switch: Switch) -> list[Rule]:
         """If two sets have a filter with the same priority and match, the set that came first keeps it."""
-        placed: dict[Owner, list[tuple[int, Rule]]] = {owner: [] for owner in self._sets}
-        taken = set()
+        taken: dict[Key, Rule] = {}
         for owner, (_, filters) in self._sets.items():
-            for dpid, switch in self._fabric.network.switches.items():
-                for port in switch.numbers(Role.HOST):
-                    for rule in (_rule(owner, f, port) for f in filters if f.switch in (None, switch.name)):
-                        if rule and (dpid, rule.key) not in taken:
-                            taken.add((dpid, rule.key))
-                            placed[owner].append((dpid, rule))
-        for owner in reversed(placed):
-            self._fabric.reconciler.withdraw(owner)
-        for owner, rules in placed.items():
-            self._fabric.reconciler.declare(owner, rules)
+            for port, wanted in product(switch.numbers(Role.HOST), filters):
+                if wanted.switch in (None, switch.name) and (rule := _rule(owner, wanted, port)):
+                    taken.setdefault(rule.key, rule)
+        return [rule for rule in taken.values() if Owner.of(rule.cookie) == asking]
 
 
 def _rule(owner: Owner, wanted: Filter, port: int) -> Rule | None:

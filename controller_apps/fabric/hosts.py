@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -43,7 +43,8 @@ class Hosts:
         self._seen: dict[PortId, dict[str, float]] = defaultdict(dict)
         for host in self.by_mac.values():
             self._seen[host.port][host.mac] = 0.0
-        self.changed: set[str] = set()
+        self.changed = set(self.by_mac)
+        self.forget_unplugged({port.dpid for port in self._seen})
 
     def learn_from(self, port_id: PortId, frame: bytes, now: float) -> None:
         if len(frame) >= 14 and not frame[6] & 1 and any(frame[6:12]):
@@ -66,9 +67,11 @@ class Hosts:
         if address and self._by_address.get(address) is not host:
             self._give_address(host, address)
 
-    def forget_unplugged(self) -> None:
-        for host in [host for host in self.by_mac.values() if not self._is_host_port(host.port)]:
-            self._forget(host)
+    def forget_unplugged(self, touched: Container[int]) -> None:
+        for port in [port for port in self._seen if port.dpid in touched and not self._is_host_port(port)]:
+            for mac in list(self._seen[port]):
+                self._forget(self.by_mac[mac])
+            del self._seen[port]
 
     def identify(self, name: str) -> str | Address:
         """The MAC or IP address that a user means by a host's name, MAC or IP address."""

@@ -1,7 +1,7 @@
 """Each link's capacity, reservations and measured load: how apps learn of each other's traffic."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from controller_apps.fabric.channel import PortCounters
@@ -30,24 +30,31 @@ class Ledger:
         self._reserved: Counter[Link] = Counter()
         self._samples: dict[PortId, tuple[float, int]] = {}
         self._loads: dict[PortId, tuple[float, float]] = {}  # Each with the time of the poll before its last.
+        self._links_of: dict[int, set[Link]] = {}
         self.figures: dict[Link, Figures] = {}
+        self.follow(network.switches.keys())
 
-    def refresh(self) -> None:
-        """Follows a change of the network."""
-        cables = defaultdict(list)
-        for link in self._network.links():
-            cables[link.a.dpid, link.b.dpid].append(link)
-        self.figures = {
-            link: self._figures(link, index, len(parallel))
-            for parallel in cables.values()
-            for index, link in enumerate(parallel)
-        }
-        for gone in [port for port in self._samples if not self._network.port(port)]:
+    def follow(self, touched: Set[int]) -> None:
+        """Follows a change of these switches."""
+        switches = self._network.switches
+        for dpid in touched:
+            for link in self._links_of.pop(dpid, ()):
+                self.figures.pop(link, None)
+        for dpid in touched & switches.keys():
+            cables = defaultdict(list)
+            for link in sorted(self._links_of.setdefault(dpid, self._network.links_of(dpid))):
+                cables[link.a.dpid, link.b.dpid].append(link)
+            for parallel in cables.values():
+                self.figures |= {link: self._figures(link, i, len(parallel)) for i, link in enumerate(parallel)}
+        for gone in [port for port in self._samples if port.dpid in touched and not self._network.port(port)]:
             del self._samples[gone]
             self._loads.pop(gone, None)
 
     def reserved(self, link: Link) -> int:
         return self._reserved[link]
+
+    def reservations(self) -> dict[Link, int]:
+        return dict(self._reserved)
 
     def free(self, link: Link) -> int:
         return self.figures[link].capacity * RESERVABLE_PERCENT // 100 - self._reserved[link]
@@ -62,7 +69,10 @@ class Ledger:
 
     def reserve(self, owner: Owner, bandwidth: Mapping[Link, int]) -> None:
         """Replaces the owner's reservations. Each holds in both directions."""
-        self._reserved.subtract(self._reservations.pop(owner, {}))
+        for link, rate in self._reservations.pop(owner, {}).items():
+            self._reserved[link] -= rate
+            if not self._reserved[link]:
+                del self._reserved[link]
         self._reserved.update(bandwidth)
         if bandwidth:
             self._reservations[owner] = bandwidth
@@ -72,6 +82,8 @@ class Ledger:
 
     def measure(self, dpid: int, counters: Mapping[int, PortCounters], now: float) -> None:
         for number, (_, sent_bytes) in counters.items():
+            if number not in self._network.switches[dpid].ports:
+                continue
             port = PortId(dpid, number)
             then, sent_before = self._samples.setdefault(port, (now, sent_bytes))
             if now - then >= _SHORTEST_SAMPLE_SECONDS:

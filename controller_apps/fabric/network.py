@@ -34,6 +34,11 @@ class Link(NamedTuple):
         return (self.a, self.b) if self.a.dpid == dpid else (self.b, self.a)
 
 
+class Hop(NamedTuple):
+    port: int
+    switch: int
+
+
 class Role(StrEnum):
     PROBING = "probing"  # Carries no traffic, because it may yet turn out to close a loop.
     HOST = "host"
@@ -74,7 +79,12 @@ class Network:
         self.switches = {switch.dpid: switch for switch in switches}
         # Long without a connection: these still forward, but by tables that may be out of date.
         self.absent: set[int] = set()
-        self.changed = True
+        self.changed = set(self.switches)  # Those whose ports, links, queues or presence the fabric has yet to act on.
+        self._links = {Link(end, port.peer) for end, port in self.ports() if port.peer and end < port.peer}
+        self._live_links: list[Link] | None = None
+
+    def touch_all(self) -> None:
+        self.changed.update(self.switches)
 
     def port(self, port_id: PortId) -> Port | None:
         switch = self.switches.get(port_id.dpid)
@@ -89,11 +99,24 @@ class Network:
                 yield PortId(dpid, number), port
 
     def links(self) -> list[Link]:
-        return sorted(Link(end, port.peer) for end, port in self.ports() if port.peer and end < port.peer)
+        return sorted(self._links)
+
+    def links_of(self, dpid: int) -> set[Link]:
+        ports = self.switches[dpid].ports if dpid in self.switches else {}
+        return {Link.between(PortId(dpid, number), port.peer) for number, port in ports.items() if port.peer}
 
     def live_links(self) -> list[Link]:
         """The links that can carry traffic from one switch to another."""
-        return [link for link in self.links() if self[link.a].alive and link.a.dpid != link.b.dpid]
+        if self._live_links is None:
+            self._live_links = [link for link in self.links() if self[link.a].alive and link.a.dpid != link.b.dpid]
+        return self._live_links
+
+    def neighbours(self, dpid: int) -> list[Hop]:
+        """Over those links, in the order of the ports."""
+        ports = sorted(self.switches[dpid].ports.items())
+        return [
+            Hop(number, port.peer.dpid) for number, port in ports if port.alive and port.peer and port.peer.dpid != dpid
+        ]
 
     def is_live(self, link: Link) -> bool:
         port = self.port(link.a)
@@ -120,7 +143,7 @@ class Network:
         if dpid not in self.switches:
             self.switches[dpid] = Switch(dpid, name, self._free_label(dpid))
         self.switches[dpid].name = name
-        self.changed = True
+        self.changed.add(dpid)
         return self.switches[dpid]
 
     def remove_switch(self, dpid: int) -> None:
@@ -128,13 +151,13 @@ class Network:
             self.remove_port(PortId(dpid, number))
         del self.switches[dpid]
         self.absent.discard(dpid)
-        self.changed = True
+        self.changed.add(dpid)
 
     def update_port(self, dpid: int, status: PortStatus, stated: Role | None) -> bool:
         """True if the port is new, or went up or down."""
         port_id = PortId(dpid, status.number)
         port = self.port(port_id)
-        self.changed = True
+        self.changed.add(dpid)
         if port is None or port.mac != status.mac or stated != (port.role if port.role in _STATED_ROLES else None):
             self.remove_port(port_id)
             port = self.switches[dpid].ports[status.number] = Port(status.name, status.mac, status.up, status.speed)
@@ -163,13 +186,16 @@ class Network:
         self.set_alive(port_id, False, "its cable is gone")
         if port.peer:
             self[port.peer].peer, self[port.peer].role = None, Role.PROBING
+            self._links.remove(Link.between(port_id, port.peer))
+            self.changed.add(port.peer.dpid)
         port.peer, port.role = None, role
-        self.changed = True
+        self.changed.add(port_id.dpid)
 
     def add_link(self, one: PortId, other: PortId) -> None:
         for end in (one, other):
             self.set_role(end, Role.LINK)
         self[one].peer, self[other].peer = other, one
+        self._links.add(Link.between(one, other))
         self.set_alive(one, True)
 
     def set_alive(self, port_id: PortId, alive: bool, why: str = "") -> None:
@@ -177,12 +203,13 @@ class Network:
         port = self[port_id]
         if port.alive == alive:
             return
-        port.alive = alive
-        self.changed = True
+        port.alive, self._live_links = alive, None
+        self.changed.add(port_id.dpid)
         name = f"UPF host on {self.port_name(port_id)}"
         if port.peer:
             name = f"link {self.link_name(Link.between(port_id, port.peer))}"
             self[port.peer].alive = alive
+            self.changed.add(port.peer.dpid)
             if alive:
                 port.role = self[port.peer].role = Role.LINK
         if alive:

@@ -7,7 +7,7 @@ path that is already there.
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -15,13 +15,14 @@ from typing import NamedTuple
 from controller_apps.fabric.channel import Channel
 from switch_models.entries import Change, Counted, Entry, Key, Rule
 from switch_models.notation import format_entry
-from switch_models.pipeline import Owner, Stage, is_ours, stage_of
+from switch_models.pipeline import Owner, is_ours, stage_of
 
 log = logging.getLogger("fabric")
 
 STALL_SECONDS = 2.0
 AUDIT_SECONDS = 3.0
-_AUDITED_ENTRIES_PER_SECOND = 1000
+_AUDITED_ENTRIES_PER_SECOND = 5000
+_LONGEST_TICK_SECONDS = 0.3
 
 
 class Refusal(NamedTuple):
@@ -31,11 +32,6 @@ class Refusal(NamedTuple):
     error: str
 
 
-class _Wanted(NamedTuple):
-    entry: Entry
-    owner: Owner
-
-
 @dataclass
 class _Tables:
     """One connected switch."""
@@ -43,13 +39,13 @@ class _Tables:
     channel: Channel
     installed: dict[Key, Entry] = field(default_factory=dict)  # As they will be when all that was sent is done.
     is_read: bool = False
-    dirty: set[Key] = field(default_factory=set)
     refused: dict[Key, Refusal] = field(default_factory=dict)
     unconfirmed: bool = False
     audited: float = 0.0
     sent_during_audit: set[Key] | None = None
 
 
+_Place = tuple[int, Key]
 # For each switch, the entries to install, with None for a deletion.
 _Step = dict[int, dict[Key, Entry | None]]
 
@@ -58,37 +54,44 @@ class Reconciler:
     def __init__(self, describe: Callable[[Refusal], str], first_read: Callable[[int], None]) -> None:
         self._describe = describe
         self._first_read = first_read
-        self._declared: dict[Owner, dict[tuple[int, Key], Entry]] = {}
-        self._waves: dict[Owner, Mapping[int, int]] = {}
-        self._wanted: dict[int, dict[Key, _Wanted]] = defaultdict(dict)
+        self._wanted: dict[int, dict[Key, Entry]] = defaultdict(dict)
+        self._places: dict[tuple[Owner, int | None], Set[_Place]] = {}  # What each call of `declare` replaces.
+        self._owners: dict[_Place, Owner] = {}  # Of groups and meters, which have no cookie.
         self._switches: dict[int, _Tables] = {}
+        self._dirty: dict[int, set[Key]] = defaultdict(set)
         self._steps: deque[_Step] = deque()
         self._awaited: set[int] = set()
-        self._step_sent = 0.0
-        self._next_audit = 0.0
+        self._seconds_waited = self._last_tick = self._next_audit = 0.0
         self._after_this_round: list[Callable[[], None]] = []
         self._after_next_round: list[Callable[[], None]] = []
+        self.waves: dict[Key, Callable[[int], int]] = {}  # A route changes in each switch's wave, lowest first.
         self.on_audit: list[Callable[[int, list[Counted]], None]] = []  # Each gets a switch's entries and counters.
 
-    def declare(
-        self, owner: Owner, entries: Iterable[tuple[int, Entry]], waves: Mapping[int, int] | None = None
-    ) -> None:
-        """Replaces all that an owner has, as (dpid, entry) pairs. Its routes change wave by wave, lowest first."""
+    def declare(self, owner: Owner, entries: Iterable[tuple[int, Entry]], part: int | None = None) -> None:
+        """Replaces all that an owner has, or one numbered part of it, as (dpid, entry) pairs."""
         new = {(dpid, entry.key): entry for dpid, entry in entries}
-        old = self._declared.get(owner, {})
-        changed = [(place, entry) for place, entry in new.items() if old.get(place) != entry]
-        for (dpid, key), entry in changed:
-            if key in self._wanted[dpid] and self._wanted[dpid][key].owner != owner:
-                raise ValueError(f"{format_entry(entry)} already belongs to {self._wanted[dpid][key].owner}")
-        for dpid, key in old.keys() - new.keys():
-            del self._wanted[dpid][key]
-            self._mark(dpid, key)
-        for (dpid, key), entry in changed:
-            self._wanted[dpid][key] = _Wanted(entry, owner)
-            self._mark(dpid, key)
-        self._declared[owner], self._waves[owner] = new, waves or {}
+        old = self._places.get((owner, part), frozenset())
+        for dpid, key in new.keys() - old:
+            if held := self._wanted[dpid].get(key):
+                raise ValueError(f"{format_entry(held)} already belongs to {self.owner_of(dpid, held)}")
+        for dpid, key in old - new.keys():
+            self._owners.pop((dpid, key), None)
+            self.amend(key, [(dpid, None)])
+        for (dpid, key), entry in new.items():
+            if self._wanted[dpid].get(key) != entry:
+                self.amend(key, [(dpid, entry)])
+                if not isinstance(entry, Rule):
+                    self._owners[dpid, key] = owner
+        self._places[owner, part] = set(new)
         if not new:
-            del self._declared[owner], self._waves[owner]
+            del self._places[owner, part]
+
+    def amend(self, key: Key, entries: Iterable[tuple[int, Entry | None]]) -> None:
+        """Sets or deletes one rule on many switches, for a caller that keeps track of where it is."""
+        for dpid, entry in entries:
+            _record(self._wanted[dpid], key, entry)
+            if dpid in self._switches:
+                self._dirty[dpid].add(key)
 
     def withdraw(self, owner: Owner) -> None:
         self.declare(owner, ())
@@ -97,20 +100,17 @@ class Reconciler:
         """Calls back when the switches have answered for all that is declared by now."""
         self._after_next_round.append(callback)
 
-    def owners(self) -> list[Owner]:
-        return list(self._declared)
+    def owners(self) -> set[Owner]:
+        return {owner for owner, _ in self._places}
 
     def switches_of(self, owner: Owner) -> set[int]:
-        return {dpid for dpid, _ in self._declared.get(owner, ())}
+        return {dpid for dpid, _ in self._places.get((owner, None), ())}
 
     def owner_of(self, dpid: int, entry: Entry) -> Owner | None:
-        if isinstance(entry, Rule):
-            return Owner.of(entry.cookie)
-        wanted = self._wanted[dpid].get(entry.key)
-        return wanted.owner if wanted else None
+        return Owner.of(entry.cookie) if isinstance(entry, Rule) else self._owners.get((dpid, entry.key))
 
     def wanted(self, dpid: int) -> list[Entry]:
-        return [wanted.entry for wanted in self._wanted[dpid].values()]
+        return list(self._wanted[dpid].values())
 
     def installed(self, dpid: int) -> Mapping[Key, Entry]:
         return self._switches[dpid].installed if dpid in self._switches else {}
@@ -128,7 +128,9 @@ class Reconciler:
 
     @property
     def is_idle(self) -> bool:
-        return not self.in_round and all(t.is_read and not (t.dirty or t.unconfirmed) for t in self._switches.values())
+        return not (self.in_round or self._dirty) and all(
+            t.is_read and not t.unconfirmed for t in self._switches.values()
+        )
 
     def connect(self, dpid: int, channel: Channel, now: float) -> None:
         self.disconnect(dpid)
@@ -137,13 +139,17 @@ class Reconciler:
 
     def disconnect(self, dpid: int) -> None:
         self._switches.pop(dpid, None)
+        self._dirty.pop(dpid, None)
         self._awaited.discard(dpid)
         for step in self._steps:
             step.pop(dpid, None)
 
     def tick(self, now: float) -> None:
         """Stops waiting for stalled switches, and audits the others in turn, at a bounded cost."""
-        if now - self._step_sent > STALL_SECONDS:
+        # Time in which the controller itself was busy does not count against a switch.
+        self._seconds_waited += min(now - self._last_tick, _LONGEST_TICK_SECONDS)
+        self._last_tick = now
+        if self._seconds_waited > STALL_SECONDS:
             for dpid in self._awaited:
                 log.warning("switch %016x confirms no changes; going on without it", dpid)
             self._awaited.clear()
@@ -155,46 +161,39 @@ class Reconciler:
                 cost = len(tables.installed) / _AUDITED_ENTRIES_PER_SECOND
                 self._next_audit = max(self._next_audit, now - 0.2) + cost
 
-    def advance(self, now: float) -> None:
+    def advance(self) -> None:
         """Sends the next step of the current round, if the last is confirmed."""
         while self._steps and not self._awaited:
-            self._step_sent = now
+            self._seconds_waited = 0.0
             for dpid, entries in self._steps.popleft().items():
                 self._send(dpid, entries)
         while self._after_this_round and not self.in_round:
             self._after_this_round.pop(0)()
 
-    def start_round(self, now: float) -> bool:
+    def start_round(self) -> bool:
         """False if there is nothing to do."""
         steps: dict[tuple[int, int, int], _Step] = defaultdict(lambda: defaultdict(dict))
-        for dpid, tables in self._switches.items():
-            if not (tables.dirty and self.is_responsive(dpid)):
-                continue
-            for key in tables.dirty:
-                wanted, installed = self._wanted[dpid].get(key), tables.installed.get(key)
-                if wanted and wanted.entry != installed:
-                    stage = stage_of(wanted.entry)
-                    wave = self._waves[wanted.owner].get(dpid, 0) if stage is Stage.ROUTES else 0
-                    steps[0, stage, wave][dpid][key] = wanted.entry
-                elif installed and not wanted:
-                    steps[1, -stage_of(installed), 0][dpid][key] = None
-                else:
+        for dpid in list(filter(self.is_responsive, self._dirty)):
+            tables, wanted = self._switches[dpid], self._wanted[dpid]
+            for key in self._dirty.pop(dpid):
+                new, old = wanted.get(key), tables.installed.get(key)
+                if new == old:
                     tables.refused.pop(key, None)
-            tables.dirty.clear()
+                elif new:
+                    wave_of = self.waves.get(key)
+                    steps[0, stage_of(new), wave_of(dpid) if wave_of else 0][dpid][key] = new
+                elif old:
+                    steps[1, -stage_of(old), 0][dpid][key] = None
         self._steps.extend(steps[order] for order in sorted(steps))
         self._after_this_round, self._after_next_round = self._after_next_round, []
         has_work = bool(self._steps or self._after_this_round)
-        self.advance(now)
+        self.advance()
         return has_work
-
-    def _mark(self, dpid: int, key: Key) -> None:
-        if dpid in self._switches:
-            self._switches[dpid].dirty.add(key)
 
     def _send(self, dpid: int, entries: Mapping[Key, Entry | None]) -> None:
         tables = self._switches[dpid]
         if tables.unconfirmed:
-            tables.dirty.update(entries)  # It has stalled, and catches up in a later round.
+            self._dirty[dpid].update(entries)  # It has stalled, and catches up in a later round.
             return
         changes = [Change(old, new) for key, new in entries.items() if (old := tables.installed.get(key)) != new]
         for key, entry in entries.items():
@@ -207,7 +206,7 @@ class Reconciler:
 
     def _confirmed(self, dpid: int, keys: Iterable[Key], errors: Mapping[Change, str]) -> None:
         tables = self._switches[dpid]
-        tables.unconfirmed = False
+        tables.unconfirmed, self._seconds_waited = False, 0.0
         self._awaited.discard(dpid)
         known = {tables.refused.pop(key) for key in tables.refused.keys() & keys}
         for change, error in errors.items():
@@ -229,17 +228,28 @@ class Reconciler:
         actual = {counted.entry.key: counted.entry for counted in found if is_ours(counted.entry)}
         for key in tables.sent_during_audit or ():
             _record(actual, key, tables.installed.get(key))
-        if tables.is_read and (drift := {entry.key for entry in set(actual.values()) ^ set(tables.installed.values())}):
+        if tables.is_read and (drift := _differences(actual, tables.installed)):
             log.warning("switch %016x: repairing %d entries that something else changed", dpid, len(drift))
         wanted = self._wanted[dpid]
-        tables.dirty.update(key for key, (entry, _) in wanted.items() if actual.get(key) != entry)
-        tables.dirty.update(actual.keys() - wanted.keys(), tables.refused)
-        tables.installed, tables.sent_during_audit = actual, None
+        if stale := _differences(actual, wanted):
+            self._dirty[dpid] |= stale
+        if tables.refused:
+            self._dirty[dpid].update(tables.refused)
+        # Where it can, it keeps the declared entries and lets those that it read go, which halves its memory.
+        tables.installed, tables.sent_during_audit = wanted.copy(), None
+        for key in stale:
+            _record(tables.installed, key, actual.get(key))
         if not tables.is_read:
             tables.is_read = True
             self._first_read(dpid)
         for callback in self.on_audit:
             callback(dpid, found)
+
+
+def _differences(one: dict[Key, Entry], other: dict[Key, Entry]) -> set[Key]:
+    if one == other:
+        return set()
+    return {key for key, entry in one.items() if other.get(key) != entry} | other.keys() - one.keys()
 
 
 def _record(entries: dict[Key, Entry], key: Key, entry: Entry | None) -> None:

@@ -1,15 +1,14 @@
 """The fabric's entries, computed from what it knows. docs/pipeline.md shows them on a real switch."""
 
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
 
-from controller_apps.fabric.hosts import Host
-from controller_apps.fabric.network import Role, Switch
+from controller_apps.fabric.network import PortId, Role, Switch
 from controller_apps.fabric.probes import CONTROLLER_MAC, ProbeKind
-from controller_apps.fabric.routing import Detour, Routes
 from switch_models.entries import (
     CONTROLLER,
     IN_PORT,
+    Action,
     Bucket,
     ClearInPort,
     Entry,
@@ -55,6 +54,7 @@ _LANE_TABLES = {
     Lane.SLICE: Table.SLICE_PATH,
     Lane.URGENT: Table.SLICE_PATH,
 }
+_DETOUR_LANES = Lane.DETOUR, Lane.REJOIN
 # Each failover bucket has to watch something. The controller's port will not do: it dies with the controller.
 _ALWAYS_LIVE = Group(GROUP_IDS.start, (Bucket(),), "indirect")
 
@@ -65,8 +65,8 @@ def switch_owner(switch: Switch) -> Owner:
     return Owner(Kind.SWITCH, switch.label)
 
 
-def route_owner(destination: Switch) -> Owner:
-    return Owner(Kind.ROUTE, destination.label)
+def route_owner(label: int) -> Owner:
+    return Owner(Kind.ROUTE, label)
 
 
 def host_owner(mac: str) -> Owner:
@@ -96,37 +96,51 @@ def switch_entries(switch: Switch) -> Iterator[Entry]:
     yield owner.rule(Table.FLOOD, 0, *tree, PopTag(), *map(Output, switch.numbers(Role.HOST)), vlan_vid=ANY_TAG)
 
 
-def route_entries(destination: Switch, routes: Routes, labels: dict[int, int]) -> Iterator[Placed]:
-    owner, tag = route_owner(destination), vid(destination.label)
-    yield destination.dpid, owner.rule(Table.ROUTE, 100, PopTag(), goto=Table.DELIVER, vlan_vid=tag)
-    yield (
-        destination.dpid,
-        owner.rule(Table.DETOUR, 100, PopTag(), goto=Table.DELIVER, vlan_vid=tag, vlan_pcp=Lane.REJOIN.value),
-    )
-    for dpid, hops in routes.next_hops.items():
-        # Each switch hashes with its own basis, or all would repeat the first one's choice.
-        ports = tuple(hop.port for hop in hops)
-        yield (
-            dpid,
-            _route_rule(
-                owner,
-                Spread(labels[dpid], ports) if len(ports) > 1 else ToGroup(GroupBlock.OUTPUT_OR_DETOUR + ports[0]),
-            ),
-        )
-    for dpid, detour in routes.detours.items():
-        yield dpid, _detour_rule(owner, Lane.DETOUR, detour)
-    for dpid, port in routes.rejoin_ports.items():
-        yield dpid, _detour_rule(owner, Lane.REJOIN, Detour(port, rejoins=False))
+def arrival_rules(label: int) -> Iterator[Rule]:
+    """Where the routes to a switch end."""
+    owner, tag = route_owner(label), vid(label)
+    yield owner.rule(Table.ROUTE, 100, PopTag(), goto=Table.DELIVER, vlan_vid=tag)
+    yield owner.rule(Table.DETOUR, 100, PopTag(), goto=Table.DELIVER, vlan_vid=tag, vlan_pcp=Lane.REJOIN.value)
 
 
-def host_entries(host: Host, label: int, edge_switches: Iterable[int]) -> Iterator[Placed]:
-    """Only switches with host ports know of hosts. The label is that of this host's switch."""
-    owner, (dpid, port) = host_owner(host.mac), host.port
-    yield dpid, owner.rule(Table.SOURCE, 200, goto=Table.SLICE, in_port=port, eth_src=host.mac)
-    yield dpid, owner.rule(Table.DESTINATION, 200, Output(port), eth_dst=host.mac)
-    yield dpid, owner.rule(Table.DELIVER, 100, Output(port), eth_dst=host.mac)
-    remote = owner.rule(Table.DESTINATION, 200, *push_tag(Lane.ROUTE, label), goto=Table.ROUTE, eth_dst=host.mac)
-    yield from ((other, remote) for other in edge_switches if other != dpid)
+class RouteRules:
+    """The rules that lead to one switch. A large network has millions, so they share all that they can."""
+
+    def __init__(self, label: int) -> None:
+        owner, tag = route_owner(label), vid(label)
+        detours = (owner.rule(Table.DETOUR, 100, vlan_vid=tag, vlan_pcp=lane.value) for lane in _DETOUR_LANES)
+        blanks = owner.rule(Table.ROUTE, 100, vlan_vid=tag), *detours
+        self.keys = [blank.key for blank in blanks]  # Of a route, a detour and a way to rejoin.
+        self._route, self._detour, self._rejoin = (blank[:3] for blank in blanks)
+        self._cookie = blanks[0].cookie
+
+    def route(self, label: int, ports: tuple[int, ...]) -> Rule:
+        """For the switch with this label."""
+        return Rule(*self._route, _route_actions(label, ports), None, None, self._cookie)
+
+    def detour(self, port: int, rejoins: bool) -> Rule:
+        return Rule(*self._detour, _detour_actions(port, rejoins), None, None, self._cookie)
+
+    def rejoin(self, port: int) -> Rule:
+        return Rule(*self._rejoin, _detour_actions(port, False), None, None, self._cookie)
+
+
+route_rules = cache(RouteRules)
+
+
+def host_entries(mac: str, port: PortId) -> Iterator[Placed]:
+    owner = host_owner(mac)
+    yield port.dpid, owner.rule(Table.SOURCE, 200, goto=Table.SLICE, in_port=port.number, eth_src=mac)
+    yield port.dpid, owner.rule(Table.DELIVER, 100, Output(port.number), eth_dst=mac)
+
+
+def local_host_rule(mac: str, port: int) -> Rule:
+    return host_owner(mac).rule(Table.DESTINATION, 200, Output(port), eth_dst=mac)
+
+
+def remote_host_rule(mac: str, label: int) -> Rule:
+    """It has the same key. The label is that of the host's switch."""
+    return host_owner(mac).rule(Table.DESTINATION, 200, *push_tag(Lane.ROUTE, label), goto=Table.ROUTE, eth_dst=mac)
 
 
 def _fixed_entries(owner: Owner) -> Iterator[Entry]:
@@ -176,11 +190,11 @@ def _link_port_entries(owner: Owner, port: int, in_tree: bool) -> Iterator[Entry
 
 
 @lru_cache(maxsize=2**16)
-def _route_rule(owner: Owner, action: Spread | ToGroup) -> Rule:
-    return owner.rule(Table.ROUTE, 100, action, vlan_vid=vid(owner.number))
+def _route_actions(label: int, ports: tuple[int, ...]) -> tuple[Action, ...]:
+    # Each switch hashes with its own basis, or all would repeat the first one's choice.
+    return (Spread(label, ports) if len(ports) > 1 else ToGroup(GroupBlock.OUTPUT_OR_DETOUR + ports[0]),)
 
 
-@lru_cache(maxsize=2**16)
-def _detour_rule(owner: Owner, lane: Lane, detour: Detour) -> Rule:
-    rejoin = [SetField("vlan_pcp", Lane.REJOIN.value)] if detour.rejoins else []
-    return owner.rule(Table.DETOUR, 100, *rejoin, Output(detour.port), vlan_vid=vid(owner.number), vlan_pcp=lane.value)
+@lru_cache(maxsize=2**12)
+def _detour_actions(port: int, rejoins: bool) -> tuple[Action, ...]:
+    return (SetField("vlan_pcp", Lane.REJOIN.value), Output(port)) if rejoins else (Output(port),)

@@ -108,7 +108,7 @@ def network_view(fabric: Fabric) -> NetworkView:
                 load=(ledger.load(link.a), ledger.load(link.b)),
                 **figures._asdict(),
             )
-            for link, figures in ledger.figures.items()
+            for link, figures in sorted(ledger.figures.items())
         ],
         hosts=[
             HostView(

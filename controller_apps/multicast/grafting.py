@@ -4,10 +4,11 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
-from typing import NamedTuple, Self
+from itertools import chain
+from typing import NamedTuple
 
 from controller_apps.fabric.ledger import RESERVABLE_PERCENT, Ledger
-from controller_apps.fabric.network import Network, PortId
+from controller_apps.fabric.network import Link, Network, PortId
 from controller_apps.multicast.state import Audience, Feeds
 
 ROUNDING_SECONDS = 1e-9
@@ -23,25 +24,36 @@ class Edge(NamedTuple):
 class Graph:
     """The live links, each under both of its ends."""
 
-    def __init__(self, edges: Mapping[PortId, Edge]) -> None:
-        self.edges = edges
+    def __init__(self, edges: Mapping[PortId, Edge], widest: int = 0, reserved: Mapping[Link, int] = {}) -> None:
+        self.edges, self._widest, self._reserved = edges, widest, reserved
         self._leaving: dict[int, list[tuple[PortId, Edge]]] = defaultdict(list)
         for port, edge in edges.items():
             self._leaving[port.dpid].append((port, edge))
         self._fastest: dict[int, tuple[Feeds, dict[int, float]]] = {}
 
-    @classmethod
-    def of(cls, network: Network, ledger: Ledger) -> Self:
-        """The widest link costs 1, and one with half as much capacity left unreserved costs 2."""
-        figures = {link: ledger.figures[link] for link in network.live_links()}
-        widest = max((capacity for capacity, _, _ in figures.values()), default=1)
-        edges = {}
-        for link, (capacity, delay, _) in figures.items():
-            cost = widest / (capacity - min(ledger.reserved(link), capacity * RESERVABLE_PERCENT // 100))
-            if link.a.dpid in network.absent or link.b.dpid in network.absent:
-                cost *= _COST_AT_ABSENT_SWITCH
-            edges[link.a], edges[link.b] = Edge(link.b, cost, delay), Edge(link.a, cost, delay)
-        return cls(edges)
+    def reweighed(self, network: Network, ledger: Ledger, touched: Set[int]) -> "Graph":
+        """After a change of these switches or of any reservations. It is this graph if no edge has changed.
+
+        The widest link costs 1, and one with half as much capacity left unreserved costs 2.
+        """
+        reserved = ledger.reservations()
+        widest = max(ledger.figures.values()).capacity if touched and ledger.figures else self._widest
+        links = {link for link, _ in reserved.items() ^ self._reserved.items()}
+        links.update(ledger.figures if widest != self._widest else (), *map(network.links_of, touched))
+        self._widest, self._reserved = widest, reserved
+        if not (links or touched):
+            return self
+        edges = dict(self.edges)
+        for port, _ in chain.from_iterable(self._leaving[dpid] for dpid in touched):
+            del edges[port]
+        for link in links:
+            if network.is_live(link) and link.a.dpid != link.b.dpid:
+                capacity, delay, _ = ledger.figures[link]
+                cost = widest / (capacity - min(ledger.reserved(link), capacity * RESERVABLE_PERCENT // 100))
+                if link.a.dpid in network.absent or link.b.dpid in network.absent:
+                    cost *= _COST_AT_ABSENT_SWITCH
+                edges[link.a], edges[link.b] = Edge(link.b, cost, delay), Edge(link.a, cost, delay)
+        return self if edges == self.edges else Graph(edges, widest, reserved)
 
     def fit(self, root: int, feeds: Feeds, audience: Audience) -> Feeds:
         """Drops dead and idle branches, grafts each switch that can be reached, and speeds up those that are late."""

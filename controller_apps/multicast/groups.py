@@ -1,16 +1,13 @@
 """Joins members to streams: gathers what events have changed, and declares and stores it before each round."""
 
-import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Set
 from concurrent.futures import Future
-from contextlib import contextmanager
 
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId, Role
 from controller_apps.multicast import rules
-from controller_apps.multicast.grafting import Graph
 from controller_apps.multicast.improving import Improver, Submit
 from controller_apps.multicast.membership import UNKNOWN_HOSTS, Membership
 from controller_apps.multicast.messages import read_stream
@@ -20,16 +17,14 @@ from controller_apps.multicast.settings import Settings
 from controller_apps.multicast.state import Audience, LearnedGroup, Member, StaticGroup, Stream
 from controller_apps.multicast.statics import Statics
 from controller_apps.multicast.streams import Streams
-from flowhelm.core.errors import SetupError
 from flowhelm.core.store import Records
 from flowhelm.learning.decisions import Decisions
 from switch_models.entries import Counted, Key
 from switch_models.pipeline import Kind, Owner, Table
 
-log = logging.getLogger("multicast")
-
 _WEIGHING_SECONDS = 1.0  # Slices reserve capacity without notice.
 _LONGEST_TICK_SECONDS = 1.0
+_ENTRANCES = [rule.key for rule in rules.ENTRANCES]
 
 
 class Groups:
@@ -46,6 +41,7 @@ class Groups:
         self._host_ports: dict[PortId, Key] = {}  # With the rule that brings each one's reports.
         self._changed: set[str] = set()  # Groups to update, besides those that the parts above have marked.
         self._responsive: set[int] = set()
+        self._audible: set[PortId] = set()
         self._addresses: dict[Owner, str] = {}
         self._familiar = set(fabric.network.switches)
         self._inherited: dict[PortId, set[str]] = defaultdict(set)  # What unfamiliar switches were delivering.
@@ -65,13 +61,13 @@ class Groups:
         fabric.on_catch_up.append(self._catch_up)
         fabric.on_tick.append(self._tick)
         fabric.reconciler.on_audit.append(self._inherit)
-        fabric.network.changed = True
+        fabric.equip(rules.APP, lambda switch: rules.switch_entries(switch, self.settings.router_ports))
 
     def configure(self, settings: Settings) -> None:
         old = self.settings
         self.settings = self.membership.settings = self.streams.settings = settings
         if old.router_ports != settings.router_ports:
-            self._fabric.network.changed = True
+            self._fabric.network.touch_all()
         if (old.query_interval, old.robustness) != (settings.query_interval, settings.robustness):
             self._querier.start_over()
         if (old.solver, old.time_limit, old.min_saving) != (settings.solver, settings.time_limit, settings.min_saving):
@@ -132,8 +128,7 @@ class Groups:
         self._responsive = responsive
         self._querier.tick(self._audible_ports(), self._now)
         self.streams.tick()
-        with _logging_write_errors():
-            self.statics.follow_hosts()
+        self.statics.follow_hosts()
         if not self._fabric.network.changed:
             if self._now >= self._next_weighing:
                 self._weigh_links()
@@ -141,32 +136,42 @@ class Groups:
 
     def _audible_ports(self) -> set[PortId]:
         """Those whose reports would reach the controller now."""
-        installed = self._fabric.reconciler.installed
-        ready = {dpid for dpid in self._responsive if all(rule.key in installed(dpid) for rule in rules.ENTRANCES)}
-        return {port for port, key in self._host_ports.items() if port.dpid in ready and key in installed(port.dpid)}
+        reconciler = self._fabric.reconciler
+        sure = () if reconciler.refusals() else self._audible  # Else what is declared stays installed.
+        self._audible = {
+            port
+            for port, key in self._host_ports.items()
+            if port.dpid in self._responsive
+            and (port in sure or {key, *_ENTRANCES} <= reconciler.installed(port.dpid).keys())
+        }
+        return self._audible
 
     def _follow_network(self) -> None:
-        network, old_ports, old_routers = self._fabric.network, self._host_ports, self.routers.ports
-        ports = {end: rules.snoop_rule(end.number).key for end, port in network.ports() if port.role is Role.HOST}
-        self._host_ports = ports
+        switches, touched = self._fabric.network.switches, self._fabric.touched
+        old_ports, old_routers = self._host_ports, self.routers.ports
+        ports = self._host_ports = {port: key for port, key in old_ports.items() if port.dpid not in touched}
+        self._audible = self._audible & ports.keys()
+        for dpid in touched & switches.keys():
+            ports |= {
+                PortId(dpid, number): rules.snoop_rule(number).key for number in switches[dpid].numbers(Role.HOST)
+            }
         self.routers.find(self.settings.router_ports, ports)
         if ports != old_ports:
             self._changed.update(self.statics.by_address)
         if self.routers.ports != old_routers:
             self._changed.update(self.addresses())
-        self._fabric.reconciler.declare(rules.APP, rules.app_entries(network, self.routers.ports))
         for port in self._inherited.keys() & ports:
             for group in self._inherited.pop(port):
                 self.membership.restore(group, Member(port, UNKNOWN_HOSTS, True, frozenset()))
         self.membership.keep_only(ports)
         self.streams.keep_only(ports.keys())
-        self._weigh_links()
+        self._weigh_links(touched)
         self._update_groups()  # At once, so that the solver is never shown a tree with a dead link.
 
-    def _weigh_links(self) -> None:
+    def _weigh_links(self, touched: Set[int] = frozenset()) -> None:
         self._next_weighing = self._now + _WEIGHING_SECONDS
-        graph = Graph.of(self._fabric.network, self._fabric.ledger)
-        if graph.edges != self.streams.graph.edges:
+        graph = self.streams.graph.reweighed(self._fabric.network, self._fabric.ledger, touched)
+        if graph is not self.streams.graph:
             self.streams.use(graph)
             self._review_all()
 
@@ -188,8 +193,7 @@ class Groups:
             records[address] = LearnedGroup(address, members, streams) if members or streams else None
         for changed in changes:
             changed.clear()
-        with _logging_write_errors():
-            self._records.save(records)
+        self._records.save_soon(records)
 
     def _update(self, address: str) -> None:
         members, owner, static = self.members(address), rules.group_owner(address), self.statics.by_address.get(address)
@@ -212,12 +216,3 @@ class Groups:
         self.streams.shape(stream)
         if (stream.tree, audience) != before:
             self.improver.review(stream)
-
-
-@contextmanager
-def _logging_write_errors() -> Iterator[None]:
-    """Forwarding matters more, and a restart can learn all this again."""
-    try:
-        yield
-    except SetupError as error:
-        log.error("%s", error)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 
-from controller_apps.fabric.network import Network, PortId, Role, Switch
+from controller_apps.fabric.network import Role, Switch
 from controller_apps.fabric.rules import Placed
 from controller_apps.multicast.messages import ICMPV6, IGMP, MLD_TYPES, ip_version
 from controller_apps.multicast.state import Member, Stream, Tree, tree_label
@@ -62,12 +62,6 @@ def group_owner(group: str) -> Owner:
     if ip_version(group) == 4:
         return Owner(Kind.GROUP, int.from_bytes(socket.inet_aton(group)))
     return Owner(Kind.GROUP, int.from_bytes(hashlib.blake2b(group.encode(), digest_size=6).digest()))
-
-
-def app_entries(network: Network, routers: Collection[PortId]) -> Iterator[Placed]:
-    """Those that belong to no group."""
-    for dpid, switch in network.switches.items():
-        yield from ((dpid, entry) for entry in _switch_entries(switch, routers))
 
 
 def snoop_rule(port: int) -> Rule:
@@ -126,12 +120,15 @@ def tree_entries(stream: Stream, tree: Tree) -> Iterator[Placed]:
         yield dpid, Group(group_id, tuple(here[:_MOST_BUCKETS]), "all")
 
 
-def _switch_entries(switch: Switch, routers: Iterable[PortId]) -> Iterator[Entry]:
+def switch_entries(switch: Switch, router_ports: Collection[str]) -> Iterator[Entry]:
+    """Those that belong to no group."""
     yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
     yield from map(_output_if_up, switch.numbers(Role.LINK))
     onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
     yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
-    if to_routers := [Output(port.number) for port in routers if port.dpid == switch.dpid]:
+    if to_routers := [
+        Output(number) for number in switch.numbers(Role.HOST) if f"{switch.name}:{number}" in router_ports
+    ]:
         yield APP.rule(Table.MEMBERS, 0, *to_routers)
     if ports := switch.numbers(Role.HOST):
         yield from _edge_rules()

@@ -58,7 +58,7 @@ class Statics:
             for address, group in self.by_address.items()
         }
         self._take_effect(groups)
-        self._records.save(groups)
+        self._records.save_soon(groups)
 
     def _take_effect(self, groups: Mapping[str, StaticGroup]) -> None:
         for address, group in groups.items():

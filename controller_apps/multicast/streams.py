@@ -85,8 +85,8 @@ class Streams:
 
     def use(self, graph: Graph) -> None:
         """Has those streams shaped again that have a delay bound, a member out of reach, or a link that is gone."""
-        kept = {(port, edge.far) for port, edge in graph.edges.items()}
-        gone = {port for port, edge in self.graph.edges.items() if (port, edge.far) not in kept}
+        now = graph.edges
+        gone = {port for port, edge in self.graph.edges.items() if port not in now or now[port].far != edge.far}
         self.graph = graph
         for stream in self:
             feeds, (switches, max_delay) = stream.tree.feeds if stream.tree else {}, stream.audience

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import Role
@@ -16,13 +17,21 @@ from controller_apps.slicing.request import SliceRequest
 from controller_apps.slicing.resources import Resources
 from controller_apps.slicing.rules import slice_entries
 from controller_apps.slicing.state import Endpoint, Slice
-from flowhelm.core.errors import InputError, RefusedError, SetupError
+from flowhelm.core.errors import InputError, RefusedError
 from flowhelm.core.store import Records
 from switch_models.pipeline import Kind, Owner
 
 log = logging.getLogger("slicing")
 
 _RETRY_SECONDS = 3.0
+
+
+class _Declared(NamedTuple):
+    """What a slice's entries were computed from, and the switches that it depends on."""
+
+    slice_: Slice
+    upf_port: int | None
+    switches: frozenset[int]
 
 
 class Slices:
@@ -33,14 +42,14 @@ class Slices:
         self.by_id = self._register.by_id
         self.resources = Resources(fabric)
         self.intake = Intake(self.resources, clock)
-        self._declared: dict[int, tuple[Slice, int | None]] = {}  # What each slice's entries were computed from.
+        self._declared: dict[int, _Declared] = {}
         self._installing: set[int] = set()
         self._next_retry = 0.0
         fabric.owner_names[Kind.SLICE] = self._owner_name
         fabric.on_network_change.append(self._review)
         fabric.on_tick.append(self._tick)
         self._expire()
-        fabric.network.changed = True  # The review that follows declares what was stored.
+        fabric.network.touch_all()  # The review that follows declares what was stored.
 
     def get(self, name: str) -> Slice:
         return self._register.get(name)
@@ -89,7 +98,7 @@ class Slices:
         slice_ = self.by_id.get(admitted.id)
         problem = slice_ and (slice_.reason or self._refusals().get(slice_.id) or self._silence(slice_))
         if slice_ and problem:
-            self._store({str(slice_.id): None})
+            self._records.save_soon({str(slice_.id): None})
             self._drop(slice_, f"was refused: {problem}")
             self._fabric.reconciler.when_installed(lambda: result.set_exception(RefusedError(problem)))
         else:
@@ -111,17 +120,22 @@ class Slices:
     def _expire(self) -> None:
         now = self._clock()
         expired = [slice_ for slice_ in self.by_id.values() if slice_.expires <= now]
-        self._store({str(slice_.id): None for slice_ in expired})
+        self._records.save_soon({str(slice_.id): None for slice_ in expired})
         for slice_ in expired:
             self._drop(slice_, "expired")
 
     def _review(self) -> None:
         """After a change of the network, slices that are unharmed keep their place, and the rest look for one."""
-        self.resources.refresh()
-        for slice_ in self.by_id.values():
+        touched = self.resources.follow(self._fabric.touched)
+        concerned = [
+            slice_
+            for number, slice_ in self.by_id.items()
+            if number not in self._declared or not touched.isdisjoint(self._declared[number].switches)
+        ]
+        for slice_ in concerned:
             self.resources.release(slice_.owner)
         failures = {}
-        for slice_ in list(self.by_id.values()):
+        for slice_ in concerned:
             if not slice_.embedding:
                 continue
             unplugged = (f"{e.name} left its port" for e in slice_.endpoints if not self._is_plugged_in(e))
@@ -161,7 +175,7 @@ class Slices:
 
     def _change(self, slice_: Slice) -> None:
         if slice_ != self.by_id[slice_.id]:
-            self._store({str(slice_.id): slice_})
+            self._records.save_soon({str(slice_.id): slice_})
             outcome = f"is degraded: {slice_.reason}" if slice_.failure else "was re-embedded"
             log.warning("slice %s %s", slice_.name, outcome)
         self._take_effect(slice_)
@@ -172,8 +186,8 @@ class Slices:
         if embedding := slice_.embedding:
             self.resources.hold(slice_.owner, slice_.running, embedding)
             upf_port = self.resources.upf_ports.get(embedding.nodes[slice_.terms.graph.upf])
-            if self._declared.get(slice_.id) != (slice_, upf_port):
-                self._declared[slice_.id] = slice_, upf_port
+            if self._declared.get(slice_.id, ())[:2] != (slice_, upf_port):
+                self._declared[slice_.id] = _Declared(slice_, upf_port, slice_.switches)
                 entries = slice_entries(slice_, embedding, upf_port, self._fabric.network)
                 self._fabric.reconciler.declare(slice_.owner, entries)
         else:
@@ -189,13 +203,6 @@ class Slices:
         self.resources.release(slice_.owner)
         self._withdraw(slice_)
         self._next_retry = 0.0  # A degraded slice may fit now.
-
-    def _store(self, changes: dict[str, Slice | None]) -> None:
-        """For changes that nobody waits on, and that a restart would make again."""
-        try:
-            self._records.save(changes)
-        except SetupError as error:
-            log.error("%s", error)
 
     def _endpoint(self, name: str, mac: str) -> Endpoint:
         if host := self._fabric.hosts.by_mac.get(mac):

@@ -70,5 +70,17 @@ class Slice:
         return "; ".join(filter(None, (self.failure, self.shortage, state)))
 
     @property
+    def switches(self) -> frozenset[int]:
+        """Of its endpoints, its functions and all its paths."""
+        nodes, paths = (
+            (self.embedding.nodes, self.embedding.legs + self.embedding.paths) if self.embedding else ({}, ())
+        )
+        ends = [
+            *(endpoint.port for endpoint in self.endpoints),
+            *(end for path in paths for link in path for end in link),
+        ]
+        return frozenset([*nodes.values(), *(end.dpid for end in ends)])
+
+    @property
     def owner(self) -> Owner:
         return Owner(Kind.SLICE, self.id)

@@ -13,6 +13,7 @@ WARM_UPS = (
     "controller_apps.slicing.policies:warm_up",
     "controller_apps.rate_control.policies:warm_up",
     "switch_models.flows.extraction:warm_up",
+    "controller_apps.fabric.routing:SEARCH.compile",
 )
 
 compile_loops = typer.Typer(add_completion=False)

@@ -53,7 +53,7 @@ class Herd(World):
         self.elephants.configure(self.settings)
         self.upkeep = Upkeep(self.elephants)
         self.upkeep.work()
-        self.fabric.network.changed = True
+        self.fabric.network.touch_all()
         for dpid in self.switches if options.get("connect", True) else ():
             self.connect(dpid)
 

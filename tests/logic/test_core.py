@@ -86,3 +86,19 @@ def test_state_that_is_in_use_newer_or_damaged_is_refused_and_kept(tmp_path):
     with pytest.raises(SetupError, match="cannot open"):
         Store(tmp_path / "other.db")
     assert (tmp_path / "other.db").read_text().endswith("notes")
+
+
+def test_what_a_full_disk_kept_out_of_the_store_goes_in_when_there_is_room(caplog):
+    store = Store(":memory:")
+    records = Records(store, "things", str)
+    records.save({"old": "x"})
+    store._db.execute("PRAGMA max_page_count = 1")  # It takes the size that the file has now.
+    records.save_soon({"big": "y" * 100_000})
+    records.save_soon({"old": None})
+    store.retry()
+    with pytest.raises(SetupError, match="full"):
+        records.save({"promised": "z"}, durable=True)
+    assert Records(store, "things", str).load() == ["x"] and caplog.text.count("full") == 1
+    store._db.execute("PRAGMA max_page_count = 1000")
+    store.retry()
+    assert Records(store, "things", str).load() == records.load() == ["y" * 100_000]

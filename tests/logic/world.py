@@ -140,6 +140,10 @@ class World:
         self.switches[dpid].inbox.clear()
         self.fabric.switch_lost(dpid)
 
+    def add_switch(self, dpid):
+        self.switches[dpid] = FakeSwitch(self, dpid)
+        return dpid
+
     def add_port(self, dpid, name=None, number=None):
         number = number or max(self.switches[dpid].ports, default=0) + 1
         self._report(
