@@ -10,9 +10,9 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from benchmarks.table import Places, Row
+from benchmarks.table import Places, Row, print_rows
 from flowhelm.core.errors import SetupError
-from flowhelm.core.output import AsJson, note, print_json, print_table
+from flowhelm.core.output import AsJson, note, print_json
 
 PARTS = {
     "recovery": "recovery:rows",
@@ -28,7 +28,6 @@ PARTS = {
     "readers": "readers:rows",
     "commands": "commands:rows",
 }
-HEADER = "feature", "interface", "input", "Flowhelm", "peer", "its figure", "times as good"
 
 
 class Outcome(NamedTuple):
@@ -48,15 +47,6 @@ def run_part(name: str, places: Places) -> Outcome:
         traceback.print_exc()
         return Outcome(rows, f"it failed: {error}", has_failed=True)
     return Outcome(rows)
-
-
-def cells(row: Row) -> list[str]:
-    compared = ["", "", ""] if row.theirs is None else [row.peer, figure(row.theirs, row.unit), f"{row.ratio:.3g}"]
-    return [row.feature, row.interface, row.input, figure(row.ours, row.unit), *compared]
-
-
-def figure(value: float, unit: str) -> str:
-    return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
 
 
 def main(
@@ -79,7 +69,7 @@ def main(
     if as_json:
         print_json(*(row._asdict() for row in rows))
     else:
-        print_table(HEADER, map(cells, rows))
+        print_rows(rows)
     for name, outcome in outcomes.items():
         if outcome.lack:
             note(f"Skipped {'the rest of ' * bool(outcome.rows)}{name}: {outcome.lack}")

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from flowhelm.core.errors import RefusedError, SetupError
+from flowhelm.core.output import print_table
 from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.system import require_root_and_tools
 
@@ -49,6 +50,17 @@ class Places(NamedTuple):
         if not (found := sorted(self.data.glob(pattern))):
             raise SetupError(f"there is no {self.data / pattern}")
         return found
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    def figure(value: float, unit: str) -> str:
+        return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"
+
+    def cells(row: Row) -> list[str]:
+        compared = ["", "", ""] if row.theirs is None else [row.peer, figure(row.theirs, row.unit), f"{row.ratio:.3g}"]
+        return [row.feature, row.interface, row.input, figure(row.ours, row.unit), *compared]
+
+    print_table(["feature", "interface", "input", "Flowhelm", "peer", "its figure", "times as good"], map(cells, rows))
 
 
 def peer(name: str) -> ModuleType:

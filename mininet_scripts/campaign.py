@@ -1,6 +1,7 @@
 """A seeded run of faults, with every app running, traffic flowing and requests coming. Run it inside a sandbox."""
 
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -10,21 +11,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from controller_apps.fabric.ledger import RESERVABLE_PERCENT
-from flowhelm.core.errors import FlowhelmError, SetupError
+from flowhelm.core.errors import FlowhelmError
 from mininet_scripts.agents import Agents
 from mininet_scripts.controller import ALL_APPS
+from mininet_scripts.customer import Customer
 from mininet_scripts.faults import Faults
 from mininet_scripts.scenes.multicast import Cast, broadcast, watching
 from mininet_scripts.system import run
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import PacedTransfer
-from mininet_scripts.traffic.streams import Transfer, broadcast_copies, new_port, unreached
+from mininet_scripts.traffic.streams import Transfer, broadcast_copies, unreached
 from switch_models.pipeline import COOKIE_MARK
 from topologies.model import Topology
 
 CAPACITY = 5_000_000
 _STREAMED_GROUP = "239.3.0.1"
-_MOST_REQUESTS_KEPT = 6
+# The fabric's, the routes' and the hosts' rules, except those of the broadcast tree, whose shape has a history.
+_LASTING_RULE = re.compile(r"cookie=0xf10[123](?!.*(table=52|priority=310))")
 _SECONDS_TO_CONVERGE = 30
 
 
@@ -39,8 +42,14 @@ def run_campaign(topology: Topology, folder: Path, rounds: int, seed: int) -> It
     run("mount", "--no-mtab", "--types", "tmpfs", "--options", "size=64m", "tmpfs", folder)
     testbed, chance = Testbed(topology, folder, CAPACITY, CAPACITY, ALL_APPS), random.Random(seed)
     with Agents(testbed.controller) as agents:
-        faults, customer, cast = Faults(testbed, agents, chance).by_name, _Customer(testbed, chance), Cast.of(testbed)
+        faults, customer, cast = (
+            Faults(testbed, agents, chance).by_name,
+            Customer(testbed, chance, CAPACITY // 20),
+            Cast.of(testbed),
+        )
         unreached(permutations(testbed.net.hosts, 2))
+        testbed.wait_until_settled()
+        desired = set(filter(_LASTING_RULE.search, testbed.entries()))
         for _ in range(rounds):
             with ExitStack() as traffic:
                 feed, members = traffic.enter_context(broadcast(testbed, cast, _STREAMED_GROUP))
@@ -49,56 +58,22 @@ def run_campaign(topology: Topology, folder: Path, rounds: int, seed: int) -> It
                 for name in chance.sample(list(faults), len(faults)):
                     with watching(feed, members) as during, faults[name]():
                         customer.act()
+                        copies = broadcast_copies(chance.choice(testbed.net.hosts), testbed.net.hosts, seconds=0.03)
                     healed = time.monotonic()
-                    while (broken := list(_find_broken(testbed, customer))) and (
+                    while (broken := list(_find_broken(testbed, customer, desired))) and (
                         time.monotonic() < healed + _SECONDS_TO_CONVERGE
                     ):
                         time.sleep(0.3)
                     seconds = time.monotonic() - healed
                     with watching(feed, members) as after:
                         time.sleep(0.2)
+                    broken += ["a broadcast looped during the fault"] * (max(copies.values()) > 1)
                     broken += ["a member got a packet twice"] * any(during.twice + after.twice)
                     broken += ["a member has lost its stream"] * (max(after.lost) > 100)
                     yield Outcome(name, seconds, broken)
 
 
-class _Customer:
-    """Adds and removes slices and static groups, and remembers what the controller acknowledged."""
-
-    def __init__(self, testbed: Testbed, chance: random.Random) -> None:
-        self._api, self._chance = testbed.api, chance
-        self._hosts = [host.name for host in testbed.net.hosts]
-        self.granted: set[str] = set()  # As their paths in the API.
-        self.in_doubt: set[str] = set()  # The controller gave no answer, so either outcome is right.
-
-    def act(self) -> None:
-        for route in ("/slices", "/groups"):
-            number, ends = new_port(), self._chance.sample(self._hosts, 2)
-            if route == "/slices":
-                name = f"slice{number}"
-                body = {"name": name, "type": "embb", "endpoints": ends, "port": number, "bandwidth": CAPACITY // 20}
-            else:
-                name = f"239.4.{number // 256}.{number % 256}"
-                body = {"group": name, "members": ends[:1], "sources": ends[1:]}
-            self._ask("POST", route, f"{route}/{name}", body)
-        while len(self.granted) > _MOST_REQUESTS_KEPT:
-            path = self._chance.choice(sorted(self.granted))
-            if not self._ask("DELETE", path, path):
-                break
-
-    def _ask(self, method: str, route: str, path: str, body: object = None) -> bool:
-        try:
-            self._api.request(method, route, body)
-        except FlowhelmError as error:
-            if isinstance(error, SetupError):
-                self.granted.discard(path)
-                self.in_doubt.add(path)
-            return False
-        self.granted ^= {path}
-        return True
-
-
-def _find_broken(testbed: Testbed, customer: _Customer) -> Iterator[str]:
+def _find_broken(testbed: Testbed, customer: Customer, desired: set[str]) -> Iterator[str]:
     try:
         network = testbed.api.get("/network")
         is_whole = all(s["connected"] for s in network["switches"]) and all(link["up"] for link in network["links"])
@@ -115,11 +90,14 @@ def _find_broken(testbed: Testbed, customer: _Customer) -> Iterator[str]:
         yield f"{len(lost)} pairs of hosts do not reach each other"
     elif set(broadcast_copies(testbed.net.hosts[0], testbed.net.hosts, seconds=0.1).values()) != {1}:
         yield "a broadcast does not reach each host once"
-    if any(f"cookie={COOKIE_MARK:#x}," in entry for entry in testbed.entries()):
+    entries = testbed.entries()
+    if any(f"cookie={COOKIE_MARK:#x}," in entry for entry in entries):
         yield "a rule that nobody declared is still there"
+    if drift := desired.symmetric_difference(filter(_LASTING_RULE.search, entries)):
+        yield f"{len(drift)} rules are not as they were before any fault, such as {min(drift)}"
 
 
-def _broken_promises(testbed: Testbed, customer: _Customer, slices: list[Any]) -> Iterator[str]:
+def _broken_promises(testbed: Testbed, customer: Customer, slices: list[Any]) -> Iterator[str]:
     held = {f"/slices/{slice_['name']}" for slice_ in slices}
     held |= {f"/groups/{group['name']}" for group in testbed.api.get("/groups") if group["static"]}
     customer.granted |= customer.in_doubt & held

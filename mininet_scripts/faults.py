@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import threading
 import time
@@ -10,9 +11,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.emulation import ovs_ofctl
+from mininet_scripts.emulation import OPENFLOW_PORT, ovs_ofctl
 from mininet_scripts.sandbox import OVS_DIR
-from mininet_scripts.system import run
+from mininet_scripts.system import run, run_batch
 from mininet_scripts.testbed import Crossing, Testbed
 from switch_models.pipeline import COOKIE_MARK, COOKIE_MARK_MASK, Table
 
@@ -30,6 +31,7 @@ class Faults:
             "agent killed": self._killed_agent,
             "rules edited": self._edited_rules,
             "table full": self._full_table,
+            "connection stalled": self._stalled_connection,
             "switches stalled": self._stalled_switches,
             "disk full": self._full_disk,
         }
@@ -99,6 +101,19 @@ class Faults:
         for_each("set", "flow_limit=0")
         yield
         for_each("clear", "flow_limit")
+
+    @contextmanager
+    def _stalled_connection(self) -> Iterator[None]:
+        """One switch goes on forwarding, but nothing that the controller sends it arrives."""
+        sockets = run("ss", "--no-header", "--tcp", "--numeric", "state", "established", f"dport = {OPENFLOW_PORT}")
+        port = self._chance.choice(sorted(re.findall(rf":(\d+)\s+\S+:{OPENFLOW_PORT}", sockets)))
+        stall = ["qdisc add dev lo root handle 1: htb", "class add dev lo parent 1: classid 1:1 htb rate 1gbit"]
+        stall += ["qdisc add dev lo parent 1:1 pfifo limit 0"]
+        run_batch("tc", lines=[*stall, f"filter add dev lo parent 1: u32 match ip dport {port} 0xffff flowid 1:1"])
+        waker = threading.Timer(self._chance.uniform(0.2, 3), run, ["tc", "qdisc", "del", "dev", "lo", "root"])
+        waker.start()
+        yield
+        waker.join()
 
     @contextmanager
     def _stalled_switches(self) -> Iterator[None]:
