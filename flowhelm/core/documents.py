@@ -14,6 +14,7 @@ from flowhelm.core.units import parse_rate, parse_time
 
 MAX_FILE_BYTES = 8 * 2**20
 _MISTAKES_SHOWN = 3
+_LONGEST_MISTAKE = 400
 _IN_PLAIN_WORDS = {"extra_forbidden": "unknown key", "model_type": "expected `key: value`"}
 
 
@@ -75,6 +76,6 @@ def describe_mistakes(errors: Iterable[Mapping[str, Any]]) -> str:
     for mistake in mistakes[:_MISTAKES_SHOWN]:
         field = ".".join(excerpt(str(part)) for part in mistake["loc"])
         problem = _IN_PLAIN_WORDS.get(mistake["type"], mistake["msg"]).removeprefix("Value error, ")
-        lines.append(f"{field}: {problem}" if field else problem)
+        lines.append(excerpt(f"{field}: {problem}" if field else problem, _LONGEST_MISTAKE))
     more = f" (and {len(mistakes) - _MISTAKES_SHOWN} more)" if len(mistakes) > _MISTAKES_SHOWN else ""
     return "; ".join(lines) + more

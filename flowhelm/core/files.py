@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from flowhelm.core.errors import InputError
+from flowhelm.core.errors import InputError, excerpt
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -39,6 +39,8 @@ class CutOffError(InputError):
 
 def read_chunks(path: Path, limit: int) -> Generator[bytes, None, None]:
     """The content, decompressed if it is gzip, bzip2, xz or Zstandard. The limit is on what comes out."""
+    if "\0" in str(path):  # A config can name such a file.
+        raise InputError(f"{excerpt(str(path))}: no file can have that name")
     total, chunk = 0, bytearray()
     try:
         with path.open("rb") as raw:

@@ -1,6 +1,7 @@
 """Odd input that once crashed a parser, stalled it, or came out wrong."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,14 @@ from topologies.catalogue import load_topology
 @pytest.mark.parametrize("text", ["", "\n", "# slicing:\n#   policy: dsara\n", "---\n", "slicing:\n  # policy: nr\n"])
 def test_a_config_with_nothing_in_it_means_all_defaults(write, text):
     assert Config(write(text, "flowhelm.yaml")).sections == {}
+
+
+def test_an_odd_name_in_a_config_gets_a_short_message(write):
+    with pytest.raises(InputError, match="no admission policy") as refusal:
+        Config(write(f"slicing: {{policy: {'x' * 9999}}}"))
+    assert len(str(refusal.value)) < 1000
+    with pytest.raises(InputError, match="no file can have that name"):
+        read_mapping(Path("a\0.yaml"))
 
 
 def test_anchors_and_merges_work_as_in_other_yaml(write):
