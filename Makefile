@@ -1,7 +1,6 @@
 # Where python3 is too old, as on Ubuntu 22.04, the set-up installs python3.11 beside it.
 PYTHON ?= $(shell python3 -c 'import sys; print("python3" + ".11" * (sys.version_info < (3, 11)))' 2>/dev/null || echo python3)
 BIN := .venv/bin
-BENCH := $(BIN)/python -m benchmarks
 DATA ?= ../shared/data
 # For the dashboard's test. Ubuntu has Chromium only as a snap, so there the test runs if you have installed that.
 BROWSER := $(if $(shell grep -x ID=debian /etc/os-release),chromium)
@@ -21,22 +20,9 @@ check: .venv/installed  ## style, types and import rules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: root setup .venv-faucet/installed  ## the figures in docs/results.md, beside the peers'
+bench: setup .venv-faucet/installed  ## one table beside the peers; PARTS='trees caches' runs only those
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BENCH).recovery --faucet .venv-faucet
-	$(BENCH).admission
-	$(BENCH).groups
-	$(BENCH).agent --permutations 5
-	$(BENCH).rate live --seconds 7
-	$(BENCH).rate speed
-	$(BENCH).faults --rounds 5 --seed 1
-ifneq ($(wildcard $(DATA)),)
-	$(BENCH).trees $(DATA)/steiner
-	$(BENCH).captures $(DATA)/captures/uni1/*.pcap.gz
-	$(BENCH).caches quality $(DATA)/caches
-	$(BENCH).caches speed $(DATA)/caches/flows/*.xz
-	$(BENCH).rate traces $(DATA)/links/mahimahi/*.xz
-endif
+	$(BIN)/python -m benchmarks $(PARTS) --data $(DATA) --faucet .venv-faucet
 
 setup: .venv/installed
 	$(BIN)/flowhelm compile
