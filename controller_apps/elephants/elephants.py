@@ -88,10 +88,8 @@ class Elephants:
             _, recent = self._recent.get(flow_id, (0, None))
             flow = self.steering.find(flow_id) or recent or Flow(flow_id, Stage.CAUGHT, size)
             flow.stage = Stage.CAUGHT if flow.stage in (Stage.REJECTED, Stage.CAUGHT) else Stage.CONFIRMED
-            if not (flow.track and flow.track.is_bulk):  # Else its own rule counts better.
-                flow.bytes, flow.rate = size, rate
             self._remember(flow)
-            self.steering.measured(flow)
+            self.steering.reported(flow, size, rate)
 
     def _remember(self, flow: Flow) -> None:
         self._recent[flow.id] = self._clock(), flow

@@ -103,7 +103,15 @@ class Steering:
             self._put(flow, Track(path := self._loads.cheapest(choices, demand), is_bulk=False))
             self._loads.add(path, demand)
 
-    def measured(self, flow: Flow) -> None:
+    def reported(self, flow: Flow, size: int, rate: float) -> None:
+        """By its agent. A heavy flow's own rule counts better, once that has been read."""
+        if not (flow.track and flow.track.is_bulk):
+            flow.bytes, flow.rate = size, rate
+            self._measured(flow)
+        elif len(self._watches[flow.id].samples) < 2:
+            flow.rate, self._has_news = rate, True
+
+    def _measured(self, flow: Flow) -> None:
         """A flow that proves heavy gets a rule where it is. Whether it moves is decided with all the others."""
         if flow.track:
             if not flow.track.is_bulk and self._is_heavy(flow, flow.track.path):
@@ -150,7 +158,7 @@ class Steering:
             flow = watch.flow
             if not self.roads.serves(watch.track.path, flow.id):
                 self._release(flow)
-                self.measured(flow)
+                self._measured(flow)
 
     def _save(self) -> None:
         if self._unsaved:
@@ -196,7 +204,7 @@ class Steering:
             flow.rate = 8 * (count - first) / (now - then) if count > previous else 0.0
             if self._is_heavy(flow, watch.track.path, margin=2):
                 watch.heavy_at = now
-                self.measured(flow)
+                self._measured(flow)
             elif now - watch.heavy_at >= (_SECONDS_UNTIL_LIGHT if watch.track.is_bulk else _SECONDS_TO_PROVE_ITSELF):
                 self._release(flow)
 

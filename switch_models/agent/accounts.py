@@ -9,6 +9,7 @@ from switch_models.flows.tracker import Integers
 
 REVIEW_SECONDS = 0.2
 _LONGEST_SAMPLE_SECONDS = 1
+_RISE_WORTH_TELLING = 1.25
 _SHARE_CLOSED_FOR_ROOM = 16
 
 _ACCOUNT = np.dtype(
@@ -21,6 +22,7 @@ _ACCOUNT = np.dtype(
         ("reviewed_bytes", "i8"),
         # When it was last found to have grown, and when the controller was told of it, and told that it is heavy.
         *((name, "i8") for name in ("grown", "told", "told_heavy")),
+        ("fastest_told", "f8"),
     ]
 )
 
@@ -54,7 +56,7 @@ class Accounts:
             row = self._rows.get(flow)
             if row is None:
                 row = self._rows[flow] = self._free.pop() if self._free else len(self._rows)
-            self._accounts[row] = True, mac, flow, size, now, size, now, 0, 0
+            self._accounts[row] = True, mac, flow, size, now, size, now, 0, 0, 0
             self._heads[row] = head
 
     def add(self, flows: Integers, sizes: Integers, now: int) -> None:
@@ -72,7 +74,7 @@ class Accounts:
         return self._close(rows), ended
 
     def review(self, elephant_bytes: int, heavy_rate: int, now: int) -> Records:
-        """The `COUNTS` that are due: of each elephant when it becomes one or heavy, and now and then."""
+        """The `COUNTS` that are due: when a flow becomes an elephant, heavy or faster than ever, and now and then."""
         used = self._used()
         rows = np.flatnonzero(used["is_open"] & (used["bytes"] > used["reviewed_bytes"]))
         growing = used[rows]
@@ -82,8 +84,12 @@ class Accounts:
         rates = 8 * (growing["bytes"] - growing["reviewed_bytes"]) / seconds
         is_heavy = (rates >= heavy_rate) & (heavy_rate > 0)
         silence = abs(now - np.where(is_heavy, growing["told_heavy"], growing["told"])) / SECOND
-        is_due = (growing["bytes"] > elephant_bytes) & (silence >= np.where(is_heavy, HEAVY_SECONDS, ELEPHANT_SECONDS))
+        is_due = silence >= np.where(is_heavy, HEAVY_SECONDS, ELEPHANT_SECONDS)
+        # A flow's first rate is of a part of one review, and too low to show that its link is full.
+        is_due |= is_heavy & (rates > _RISE_WORTH_TELLING * growing["fastest_told"])
+        is_due &= growing["bytes"] > elephant_bytes
         used["told"][rows[is_due]] = used["told_heavy"][rows[is_due & is_heavy]] = now
+        used["fastest_told"][rows] = np.maximum(growing["fastest_told"], rates * is_due)
 
         counts = np.empty(np.count_nonzero(is_due), RECORDS[Subject.COUNTS])
         counts["key"], counts["rate"] = self._heads["key"][rows[is_due]], rates[is_due]

@@ -60,6 +60,7 @@ def test_hits_that_only_counters_show_save_an_entry_from_eviction():
     assert bench.agent.statistics().items() >= {"classified": 3, "insertions": 4, "evictions": 2}.items()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 9)), max_size=15), st.integers(1, 3))
 def test_each_byte_is_counted_once_however_often_a_flow_is_evicted(bursts, table_size):
@@ -89,6 +90,16 @@ def test_the_counter_catches_an_elephant_once_and_tells_at_once_when_it_turns_he
         bench.carry(*[key(1)] * 25)
         bench.wait(0.1)
     assert [int(count["rate"]) for count in bench.reported[Subject.COUNTS]] == [80_000, 2_000_000]
+
+
+def test_a_heavy_flow_is_told_of_again_as_soon_as_it_is_faster_than_ever():
+    bench = Bench(model="threshold")
+    bench.order(heavy_rate=100_000)
+    bench.start(key(1))
+    for packets in (10, 50, 20, 55):
+        bench.carry(*[key(1)] * packets)
+        bench.wait(0.2)
+    assert [int(count["rate"]) for count in bench.reported[Subject.COUNTS]] == [440_000, 2_000_000]
 
 
 def test_a_reused_port_is_a_new_flow_that_remembers_the_old_one():
@@ -187,6 +198,7 @@ def test_records_survive_the_wire_in_frames_that_fit(subject, count):
             decode(damaged)
 
 
+@pytest.mark.slow
 def test_without_an_agent_port_the_command_says_how_to_get_one(tmp_path, monkeypatch):
     monkeypatch.setenv("OVS_RUNDIR", str(tmp_path))
     assert "no bridge 's9' with an agent port here: `flowhelm testbed attach`" in (

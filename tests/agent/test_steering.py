@@ -126,6 +126,17 @@ def test_colliding_elephants_are_steered_apart_and_no_packet_is_lost_meanwhile()
     assert not world.rules_of(Kind.ELEPHANT) and not world.rules_of(Kind.ELEPHANT_PATH)
 
 
+def test_flows_are_parted_on_their_agents_word_before_their_own_rules_have_counted():
+    world = Herd()
+    ports = world.colliding(2)
+    for rate in (CAPACITY // 8, CAPACITY // 2):
+        for port in ports:
+            world.start(port, rate)
+        world.run(TICK_SECONDS)
+    assert world.way(ports[0]) != world.way(ports[1])
+
+
+@pytest.mark.slow
 def test_more_elephants_than_paths_settle_and_are_not_moved_again():
     world = Herd()
     for port in (ports := world.colliding(7)):
