@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import overload_method, register_jitable
+from llvmlite import ir
+from numba.extending import intrinsic, overload_method, register_jitable
 
 from flowhelm.core.progress import compiling
 from flowhelm.learning.kernels import compiled
@@ -25,10 +26,12 @@ _OPTIONS: dict[str, Any] = {
 }
 _INLINED = {**_OPTIONS, "forceinline": True}
 _OVERLOADED: dict[str, Any] = {"strict": False, "jit_options": _INLINED}
+_LINE_BYTES = 64
 _compiled: dict[tuple[object, type], object] = {}
 
 # In a kernel, `int` leaves a narrow or unsigned number as it is, and each type would compile its callee again.
 as_int = cast(Callable[[Any], int], np.int64)
+primitive: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic  # Whose callers give no `typing`.
 
 
 def inlined(function: F) -> F:
@@ -39,6 +42,25 @@ def inlined(function: F) -> F:
 def kernel(function: F) -> F:
     """For a function that Python calls."""
     return compiled(**_OPTIONS)(function)
+
+
+@primitive
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Has the processor start to fetch `array[index]`. Any index is safe."""
+    size = array.dtype.size if isinstance(array.dtype, numba.types.Record) else 1
+    byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch.p0", fnty=ir.FunctionType(ir.VoidType(), [byte, *[word] * 3])
+        )
+        item = builder.bitcast(
+            builder.gep(context.make_array(array)(context, builder, values[0]).data, values[1:]), byte
+        )
+        for offset in range(0, size, _LINE_BYTES):
+            builder.call(hint, [builder.gep(item, [word(offset)]), word(0), word(3), word(1)])  # To read, and keep.
+
+    return numba.void(array, numba.int64), generate
 
 
 def compile_for(function: F, policy: type, *examples: object) -> F:
@@ -57,17 +79,17 @@ def _copy_for(function: Any, policy: type) -> Any:
 
 
 def _add_methods() -> None:
-    """Lets a kernel call the methods of `Policy` on any tuple that has them."""
+    """Lets a kernel call a policy's methods on any tuple. One that it lacks does nothing."""
 
-    def of_slot(name: str) -> Callable[..., Any]:
-        return lambda self, slot, request: getattr(self.instance_class, name, None)
+    def with_one(name: str) -> Callable[..., Any]:
+        return lambda self, request: getattr(self.instance_class, name, lambda self, request: None)
 
-    def of_request(name: str) -> Callable[..., Any]:
-        return lambda self, request: getattr(self.instance_class, name, None)
+    def with_two(name: str) -> Callable[..., Any]:
+        return lambda self, first, second: getattr(self.instance_class, name, lambda self, first, second: None)
 
-    methods = {"hit": of_slot, "admit": of_slot, "remove": of_slot, "miss": of_request, "evict": of_request}
-    for name, finder in methods.items():
-        overload_method(numba.types.BaseNamedTuple, name, **_OVERLOADED)(finder(name))
+    for finder, names in (with_one, ("miss", "evict")), (with_two, ("hit", "admit", "remove", "expect")):
+        for name in names:
+            overload_method(numba.types.BaseNamedTuple, name, **_OVERLOADED)(finder(name))
 
 
 _add_methods()

@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from switch_models.cache.compiling import as_int, inlined, new_records
+from switch_models.cache.compiling import as_int, inlined, new_records, prefetch
 
 NOWHERE = -1
 
 
 class Directory(NamedTuple):
     buckets: NDArray[np.int32]  # The first place of each chain.
-    places: Any
+    places: Any  # And a spare one, at NOWHERE, so that the end of a chain needs no branch.
 
 
 def new_directory(places: int) -> Directory:
     # Empty buckets spare the processor wrong guesses, for as long as they fit its cache.
     buckets = np.full((8 if places < 2**14 else 2) << places.bit_length(), NOWHERE, np.int32)
-    return Directory(buckets, new_records(places, key="i8", next="i4"))
+    return Directory(buckets, new_records(places + 1, key="i8", next="i4", previous="i4"))
 
 
 @inlined
@@ -53,20 +53,26 @@ def find(directory: Directory, key: int) -> int:
 
 
 @inlined
+def expect(directory: Directory, soon: int, later: int) -> int:
+    """Fetches ahead what `find` will read for two keys, and gives the place that it will try first for the sooner."""
+    prefetch(directory.buckets, _bucket(directory, later))
+    place = as_int(directory.buckets[_bucket(directory, soon)])
+    prefetch(directory.places, place)
+    return place
+
+
+@inlined
 def put(directory: Directory, place: int, key: int) -> None:
-    bucket = _bucket(directory, key)
-    directory.places[place].key = key
-    directory.places[place].next = directory.buckets[bucket]
-    directory.buckets[bucket] = place
+    bucket, link = _bucket(directory, key), directory.places[place]
+    link.key, link.next, link.previous = key, directory.buckets[bucket], NOWHERE
+    directory.buckets[bucket] = directory.places[link.next].previous = place
 
 
 @inlined
 def clear(directory: Directory, place: int) -> None:
-    bucket = _bucket(directory, directory.places[place].key)
-    before = directory.buckets[bucket]
-    if before == place:
-        directory.buckets[bucket] = directory.places[place].next
-        return
-    while directory.places[before].next != place:
-        before = directory.places[before].next
-    directory.places[before].next = directory.places[place].next
+    link = directory.places[place]
+    directory.places[link.next].previous = link.previous
+    if link.previous == NOWHERE:
+        directory.buckets[_bucket(directory, link.key)] = link.next
+    else:
+        directory.places[link.previous].next = link.next

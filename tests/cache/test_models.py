@@ -29,21 +29,30 @@ def run_network(network, inputs, step, outputs):
     descend(network, load(step))
 
 
+def gradient(forecast, inputs, step):
+    """Of `step @ logits` by each weight, by the chain rule."""
+    values, given, found = (inputs - forecast.scaling[0]) * forecast.scaling[1], [], []
+    for layer in forecast.layers:
+        given.append(np.append(values, 1))
+        values = (given[-1] @ layer).clip(0)
+    for layer, values in zip(forecast.layers[::-1], given[::-1], strict=True):
+        found.insert(0, np.outer(values, step))
+        step = (layer @ step * (values > 0))[:LANES]
+    return np.array(found)
+
+
 @pytest.mark.parametrize("of_packets", [True, False])
 def test_the_compiled_network_agrees_with_onnxruntime_and_follows_the_gradient(of_packets):
     model, rng = shipped_model(of_packets), np.random.default_rng(0)
     forecast = load_forecast(model)
     for inputs in rng.uniform(0, 6, (20, LANES)).astype(np.float32):
         network = new_network(forecast.layers, forecast.scaling)
-        step, (before, after) = rng.normal(0, 1e-5, LANES).astype(np.float32), np.zeros((2, 2, LANES), np.float32)
-        run_network(network, inputs, step, before)
+        step, outputs = rng.normal(0, 0.1, LANES).astype(np.float32), np.zeros((2, LANES), np.float32)
+        run_network(network, inputs, step, outputs)
         (expected,) = model(inputs[None])[0]
-        assert before[0] == pytest.approx(expected, abs=1e-3)
-        assert before[1] == pytest.approx(1 / (1 + np.exp(-expected.clip(-30))), abs=2e-3)
-        # After a step along the gradient of `step @ logits`, that has grown by the square of the step's length.
-        moved = np.square(network.layers - forecast.layers).sum()
-        run_network(network, inputs, step, after)
-        assert step @ (after[0] - before[0]) == pytest.approx(moved, rel=0.1)
+        assert outputs[0] == pytest.approx(expected, abs=1e-3)
+        assert outputs[1] == pytest.approx(1 / (1 + np.exp(-expected.clip(-30))), abs=2e-3)
+        assert np.allclose(network.layers - forecast.layers, gradient(forecast, inputs, step), atol=1e-3)
 
 
 def test_each_age_is_in_the_span_between_its_edges():
@@ -91,6 +100,7 @@ def test_default_is_safe_and_beats_s3fifo_on_made_up_traces_that_it_was_not_trai
     assert default < min(lru, s3fifo)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_polled", "target"), [(False, 0.5), (True, 0.3)])
 def test_default_closes_the_gap_on_the_second_half_of_uni1(shared_data, is_polled, target):
     trace = read_trace(shared_data / "caches/flows/uni1_flowkeys.csv.xz")

@@ -62,6 +62,25 @@ def test_no_policy_sees_the_future_or_beats_belady(policy, seed, size, is_polled
     assert simulate(runs[0], policy).misses >= simulate(runs[0], "belady").misses
 
 
+@settings(max_examples=60)
+@given(seeds, sizes, st.integers(1, 3))
+def test_default_is_at_no_point_of_a_capture_more_than_two_percent_over_lru(seed, ways, sets):
+    keys = blend(seed, ways * sets)
+    run = run_of(keys, ways * sets, ways, kind=Kind.PACKETS, time=np.arange(len(keys)) / 100, protocol=6)
+    default, lru = ((~outcomes_of(run, policy)["held"]).cumsum() for policy in ("default", "lru"))
+    assert (default <= 1.02 * lru).all()
+
+
+@pytest.mark.parametrize("policy", ["lru", "arc", "default"])
+def test_a_large_table_that_fetches_ahead_decides_as_if_it_got_one_request_at_a_time(policy):
+    shape, rng = Shape(1, 2**14 + 1, of_packets=False), np.random.default_rng(0)
+    filling, requests = make_requests(np.arange(shape.size)), make_requests(rng.integers(2 * shape.size, size=500))
+    together, singly = Table(shape, policy), Table(shape, policy)
+    for table in together, singly:
+        table.serve(filling)
+    assert together.serve(requests).tolist() == [singly.serve(one).item() for one in requests[:, None]]
+
+
 def test_belady_does_see_the_future():
     assert victims("belady", [1, 2, 3, 1], 2)[0] == 2
     assert victims("belady", [1, 2, 3, 2], 2)[0] == 1

@@ -110,6 +110,7 @@ def test_the_losses_are_the_papers():
     assert resam.additive_margin_loss(30 * torch.tensor([[0.5, 0.75]]), elephant) == pytest.approx(np.log(2))
 
 
+@pytest.mark.slow
 def test_exported_trees_score_as_scikit_learns_do(data, tmp_path):
     heads, sizes, _ = data.flows
     noisy = np.where(np.random.default_rng(0).random(len(sizes)) < 0.2, 50_000, sizes)
@@ -122,6 +123,7 @@ def test_exported_trees_score_as_scikit_learns_do(data, tmp_path):
     assert CLASSIFIERS.find(str(tmp_path / "model.onnx"))(heads) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_methods_learn_what_bytes_cannot_tell_and_are_plotted(monkeypatch, tmp_path):
     monkeypatch.setattr(resam, "_FOREST_TREES", 10)
     recipes = [Recipe("resam", packets=3, epochs=12), *(Recipe("trees", packets=count) for count in (3, 5))]

@@ -10,6 +10,8 @@ from switch_models.flows.captures import read_packets
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.records import flow_keys
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def captures(shared_data):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from switch_models.cache.classical.ghosts import Ghosts, bury, forget_oldest, new_ghosts, revive
 from switch_models.cache.compiling import new_records
-from switch_models.cache.directory import NOWHERE
+from switch_models.cache.directory import NOWHERE, expect
 from switch_models.cache.queues import Queues, length, new_queues, pop, push, unlink
 from switch_models.cache.requests import Action, Request
 from switch_models.cache.slots import Shape
@@ -19,6 +19,9 @@ class Arc(NamedTuple):
     keys: NDArray[np.int64]
     sets: Any
     ways: int
+
+    def expect(self, soon: int, later: int) -> None:
+        expect(self.ghosts.slots.directory, soon, later)
 
     def hit(self, slot: int, request: Request) -> None:
         push(self.order, 2 * request.set + 1, unlink(self.order, slot))

@@ -21,17 +21,11 @@ class Belady(NamedTuple):
     def hit(self, slot: int, request: Request) -> None:
         rank(self.ranking, request.set, slot, NEVER - self.next_use[request.number])
 
-    def miss(self, request: Request) -> None:
-        pass
-
     def evict(self, request: Request) -> int:
         return lowest(self.ranking, request.set)[0]
 
     def admit(self, slot: int, request: Request) -> None:
         self.hit(slot, request)
-
-    def remove(self, slot: int, request: Request) -> None:
-        pass
 
 
 def new_belady(requests: Records, shape: Shape) -> Belady:

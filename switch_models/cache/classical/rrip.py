@@ -31,9 +31,6 @@ class Rrip(NamedTuple):
         self.confidence[line.signature] = min(self.confidence[line.signature] + 1, _MOST_CONFIDENCE)
         rank(self.ranking, request.set, slot, self.ages[request.set] + _NEAR)
 
-    def miss(self, request: Request) -> None:
-        pass
-
     def evict(self, request: Request) -> int:
         slot, self.ages[request.set] = lowest(self.ranking, request.set)
         line = self.lines[slot]
@@ -48,9 +45,6 @@ class Rrip(NamedTuple):
         line.was_hit = False
         is_dead = self.uses_signatures and not self.confidence[line.signature]
         rank(self.ranking, request.set, slot, self.ages[request.set] + (_DISTANT if is_dead else _LONG))
-
-    def remove(self, slot: int, request: Request) -> None:
-        pass
 
 
 def new_ship(shape: Shape) -> Rrip:

@@ -19,9 +19,6 @@ class OldestFirst(NamedTuple):
         if self.hits_renew:
             push(self.order, request.set, unlink(self.order, slot))
 
-    def miss(self, request: Request) -> None:
-        pass
-
     def evict(self, request: Request) -> int:
         return pop(self.order, request.set)
 
@@ -36,20 +33,8 @@ class AtRandom(NamedTuple):
     dice: NDArray[np.int64]
     ways: int
 
-    def hit(self, slot: int, request: Request) -> None:
-        pass
-
-    def miss(self, request: Request) -> None:
-        pass
-
     def evict(self, request: Request) -> int:
         return request.set * self.ways + draw(self.dice, self.ways)
-
-    def admit(self, slot: int, request: Request) -> None:
-        pass
-
-    def remove(self, slot: int, request: Request) -> None:
-        pass
 
 
 def new_lru(shape: Shape) -> OldestFirst:

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from switch_models.cache.compiling import as_int, inlined, new_records
+from switch_models.cache.compiling import as_int, inlined, new_records, prefetch
 from switch_models.cache.directory import draw
 from switch_models.cache.learned import lanes
 from switch_models.cache.learned.history import History, hold, new_history, place_of, record_use, release
-from switch_models.cache.learned.lanes import Floats, above, load, store
+from switch_models.cache.learned.lanes import above, load, store
 from switch_models.cache.learned.network import Network, descend, forward, sigmoid
 from switch_models.cache.learned.samples import Samples, close, keep, known_until
 from switch_models.cache.learned.spans import EDGES, NUMBERS, SPANS, TURNOVER, WIDTHS, span_of
 from switch_models.cache.requests import Action, Request
 from switch_models.cache.slots import Shape
 
-CANDIDATES = 32
+_SWEPT = 32  # Candidates that the hand passes for one eviction.
 _LEARNING_RATE = 0.004
 _LESSONS_PER_EVICTION = 0.3
 _EARLY_LESSONS = 2000  # Before so many, it learns several times as often.
@@ -29,6 +29,7 @@ _SUREST = 0.9  # No key is so sure to be used in a span that its later ones do n
 _CERTAIN = np.float32(1e18)  # Stands for a chance of 1, so that the least chance is still a normal float.
 _NO_FORECAST = -1.0
 _SLOT_BITS = 32
+_FORECAST = np.dtype([("waiting", "f4", (SPANS,)), ("wait", "f4", (SPANS,))])
 
 
 class Forecaster(NamedTuple):
@@ -36,9 +37,10 @@ class Forecaster(NamedTuple):
     history: History
     samples: Samples
     entries: Any  # By slot.
-    forecasts: Floats  # By slot: at the end of each span, the chance of still waiting, and the wait still to come.
+    forecasts: Any  # By slot: at the end of each span, the chance of still `waiting`, and the `wait` still to come.
     clocks: NDArray[np.float64]  # By set, as is the next.
     sweeps: Any
+    due: NDArray[np.int64]  # Room for the candidates whose worth is out of date.
     state: Any
     ways: int
 
@@ -76,10 +78,11 @@ def new_forecaster(shape: Shape, network: Network, samples: Samples, of_packets:
         network,
         new_history(shape.size, of_packets),
         samples,
-        entries=new_records(shape.size, valid_until="f8", worth="f4", place="i4"),
-        forecasts=lanes.new_rows(shape.size, 2),
+        entries=new_records(shape.size, valid_until="f8", used_at="f8", worth="f4", place="i4"),
+        forecasts=lanes.new_rows(2 * shape.size).ravel().view(_FORECAST),
         clocks=np.zeros(shape.sets),
         sweeps=new_records(shape.sets, hand="i4", runner_up="i4", newest="i4"),
+        due=np.zeros(_SWEPT + 2, np.int64),
         state=new_records(1, missed_place="i8", held="i8", lessons="i8", lessons_due="f8"),
         ways=shape.ways,
     )
@@ -102,21 +105,35 @@ def _use(forecaster: Forecaster, place: int, is_new: bool, request: Request) -> 
 
 
 @inlined
+def _candidate(forecaster: Forecaster, set_: int, turn: int) -> int:
+    """A hand sweeps the set. Before it, at turns -2 and -1, come the key that entered last and the last runner-up."""
+    ways, sweep = forecaster.ways, forecaster.sweeps[set_]
+    way = as_int(sweep.hand + turn if turn >= 0 else sweep.runner_up if turn == -1 else sweep.newest)
+    return set_ * ways + (way if way < ways else way - ways)
+
+
+@inlined
 def _choose(forecaster: Forecaster, set_: int) -> int:
-    """A hand sweeps the set. The last eviction's runner-up, and the key that entered then, are candidates too."""
+    """In several passes, so that the candidates' records are fetched together."""
     ways, sweep, now = forecaster.ways, forecaster.sweeps[set_], forecaster.clocks[set_]
-    first, count = set_ * ways, min(CANDIDATES, ways)
+    first, count, due = set_ * ways, min(_SWEPT, ways), 0
+    turns = range(-2 if count < ways else 0, count)
+    for turn in turns:
+        slot = forecaster.due[due] = _candidate(forecaster, set_, turn)
+        due += forecaster.entries[slot].valid_until <= now
+    for slot in forecaster.due[:due]:
+        entry = forecaster.entries[slot]
+        prefetch(forecaster.forecasts, slot)
+        prefetch(forecaster.history.keys, entry.place if entry.valid_until == _NO_FORECAST else 0)
+    for slot in forecaster.due[:due]:
+        if forecaster.entries[slot].valid_until == _NO_FORECAST:
+            _forecast(forecaster, slot, set_)
+        _appraise(forecaster, slot, now)
     # A bid is a worth's bits and then its slot. That keeps the order, and needs no branch to find the lowest.
     lowest = second_lowest = 2**63 - 2**_SLOT_BITS | first
-    for turn in range(-2 if count < ways else 0, count):
-        way = sweep.hand + turn if turn >= 0 else sweep.runner_up if turn == -1 else sweep.newest
-        slot = first + (way if way < ways else way - ways)
-        entry = forecaster.entries[slot]
-        if entry.valid_until <= now:
-            if entry.valid_until == _NO_FORECAST:
-                _forecast(forecaster, slot, set_)
-            _appraise(forecaster, slot, now)
-        bid = as_int(np.float32(entry.worth).view(np.int32)) << _SLOT_BITS | slot
+    for turn in turns:
+        slot = _candidate(forecaster, set_, turn)
+        bid = as_int(np.float32(forecaster.entries[slot].worth).view(np.int32)) << _SLOT_BITS | slot
         second_lowest = second_lowest if bid == lowest else min(second_lowest, max(bid, lowest))
         lowest = min(lowest, bid)
     victim: int = lowest & 2**_SLOT_BITS - 1
@@ -129,25 +146,26 @@ def _choose(forecaster: Forecaster, set_: int) -> int:
 def _forecast(forecaster: Forecaster, slot: int, set_: int) -> None:
     place, samples = forecaster.entries[slot].place, forecaster.samples
     key, inputs = forecaster.history.keys[place], lanes.rough_log2(load(forecaster.history.rows[place]) + 1)
+    forecaster.entries[slot].used_at = key.used_at
     if draw(samples.dice, _TURNOVERS_SAMPLED * forecaster.state[0].held) < len(samples.fates):
         key.sample = 1 + keep(samples, inputs, place, set_, key.used_at, forecaster.clocks[set_])
     stays_unused = 1 - _SUREST * sigmoid(forward(forecaster.network, inputs))
     waiting = lanes.product_so_far(stays_unused) * _CERTAIN
     wait_within = (waiting / stays_unused + waiting) * load(WIDTHS)
-    store(forecaster.forecasts[slot, 0], waiting)
-    store(forecaster.forecasts[slot, 1], lanes.sum_from_here(wait_within) - wait_within)
+    store(forecaster.forecasts[slot].waiting, waiting)
+    store(forecaster.forecasts[slot].wait, lanes.sum_from_here(wait_within) - wait_within)
 
 
 @inlined
 def _appraise(forecaster: Forecaster, slot: int, now: float) -> None:
     """Its worth is its best ratio of hits to time held, over all ages at which it could go: a Gittins index."""
     entry = forecaster.entries[slot]
-    age = now - forecaster.history.keys[entry.place].used_at
+    age = now - entry.used_at
     span = span_of(age)
     if span == SPANS:
         entry.worth, entry.valid_until = 0, np.inf
         return
-    waiting, wait = forecaster.forecasts[slot, 0], forecaster.forecasts[slot, 1]
+    waiting, wait = forecaster.forecasts[slot].waiting, forecaster.forecasts[slot].wait
     left = np.float32(max(EDGES[span + 1] - age, 1e-3))
     waiting_now = waiting[span] + ((waiting[span - 1] if span else _CERTAIN) - waiting[span]) * left / WIDTHS[span]
     hits = (waiting_now - load(waiting)) * above(load(NUMBERS), span - 1)

@@ -2,6 +2,9 @@
 
 Each of the two advisers runs a cache of its own, of keys alone, on every request. The real cache follows the one that
 has missed less lately, by evicting a key that this one no longer holds.
+
+A table of flows also has a firm limit. Each key that it holds and LRU does not can cost it one miss, and it takes that
+risk only with misses that it has saved or is allowed. Other caches go without, since they would be slow to learn.
 """
 
 from typing import Any, NamedTuple
@@ -11,14 +14,15 @@ from numpy.typing import NDArray
 
 from switch_models.cache.classical.simple import new_lru
 from switch_models.cache.compiling import as_int, inlined, new_records
-from switch_models.cache.directory import NOWHERE, find
+from switch_models.cache.directory import NOWHERE, expect, find
 from switch_models.cache.learned.forecaster import Forecaster, tick
-from switch_models.cache.queues import Queues, new_queues, oldest, push, unlink
+from switch_models.cache.learned.history import expect_uses
+from switch_models.cache.queues import Queues, length, new_queues, oldest, push, unlink
 from switch_models.cache.requests import Action, Request
 from switch_models.cache.serving import Policy, serve_one
 from switch_models.cache.slots import Shape, Slots, new_slots, vacate
 
-_TOLERANCE = 1.01
+_TOLERANCE, _FIRM_LIMIT = 1.01, 1.02  # Of LRU's misses.
 _SLACK = 8  # Misses, as is the next.
 _LEAST_MEMORY = 1024
 _TURNOVERS_REMEMBERED = 16
@@ -42,11 +46,17 @@ def _new_adviser(policy: Policy, shape: Shape) -> Adviser:
 class Guarded(NamedTuple):
     model: Adviser
     lru: Adviser
+    credit: NDArray[np.float64]  # By set: how many misses it is below the firm limit.
     state: Any
 
     @property
     def fallbacks(self) -> int:
         return int(self.state["evictions_by_lru"][0])
+
+    def expect(self, soon: int, later: int) -> None:
+        expect(self.model.slots.directory, soon, later)
+        expect(self.lru.slots.directory, soon, later)
+        expect_uses(self.model.policy.history, soon, later)
 
     def hit(self, slot: int, request: Request) -> None:
         _consult(self, request, slot)
@@ -57,13 +67,15 @@ class Guarded(NamedTuple):
     def evict(self, request: Request) -> int:
         # The adviser has made room for the new key, so it lacks one that the real cache has.
         state = self.state[0]
-        slot = oldest(self.lru.dropped if state.gives_way else self.model.dropped, request.set)
-        state.evictions_by_lru += state.gives_way
+        gives_way = state.gives_way or self.credit[request.set] < 1 + length(self.lru.dropped, request.set)
+        slot = oldest(self.lru.dropped if gives_way else self.model.dropped, request.set)
+        state.evictions_by_lru += gives_way
         _part(self.model, slot)
         _part(self.lru, slot)
         return slot
 
     def admit(self, slot: int, request: Request) -> None:
+        self.credit[request.set] -= 1
         _pair(self.model, slot)
         _pair(self.lru, slot)
 
@@ -74,7 +86,8 @@ class Guarded(NamedTuple):
 
 def new_guarded(forecaster: Forecaster, shape: Shape) -> Guarded:
     state = new_records(1, gives_way="?", evictions_by_lru="i8")
-    return Guarded(_new_adviser(forecaster, shape), _new_adviser(new_lru(shape), shape), state)
+    credit = np.full(shape.sets, 0.0 if shape.of_packets else np.inf)
+    return Guarded(_new_adviser(forecaster, shape), _new_adviser(new_lru(shape), shape), credit, state)
 
 
 @inlined
@@ -82,6 +95,7 @@ def _consult(guard: Guarded, request: Request, real_slot: int) -> None:
     lru_missed = _serve(guard.lru, request, real_slot)
     if lru_missed:
         tick(guard.model.policy, request.set)
+        guard.credit[request.set] += _FIRM_LIMIT
     _serve(guard.model, request, real_slot)
     if lru_missed:
         model, lru, state = guard.model.state[0], guard.lru.state[0], guard.state[0]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from switch_models.cache.compiling import inlined, new_records
-from switch_models.cache.directory import NOWHERE, find, scramble
+from switch_models.cache.compiling import inlined, new_records, prefetch
+from switch_models.cache.directory import NOWHERE, expect, find, scramble
 from switch_models.cache.learned.lanes import Floats, load, store
 from switch_models.cache.queues import Queues, new_queues, pop, push, unlink
 from switch_models.cache.requests import Access, Action, Request
@@ -72,6 +72,14 @@ def new_history(size: int, of_packets: bool) -> History:
     stream = new_records(1, requests="i8", key="i8", stride="i8", time="f8", **dict.fromkeys(trends, "f8"))
     rows = keys.view(np.float32).reshape(places, -1)
     return History(new_slots(Shape(1, places)), keys, rows, new_queues(places, 1), regions, stream, of_packets)
+
+
+@inlined
+def expect_uses(history: History, soon: int, later: int) -> None:
+    place = expect(history.places.directory, soon, later)
+    prefetch(history.keys, place)
+    prefetch(history.unheld.links, place)
+    prefetch(history.regions, scramble(_page_of(soon)) % _REGIONS)
 
 
 @inlined
@@ -177,13 +185,19 @@ def _note_packet(key: Any, stream: Any, request: Request, returns: bool) -> None
 @inlined
 def _note_regions(history: History, key: Any, request: Request, is_new: bool, returns: bool) -> None:
     now = history.stream[0].requests
-    page = _region(history, request.key >> _PAGE_BITS << 1)
+    page = _region(history, _page_of(request.key))
     key.page_gap, key.page_absence = now - page.request, page.absence
     key.page_returns, key.page_keys = page.returns, page.keys
     _note_in_region(page, key.gap, now, is_new, returns)
     area = _region(history, request.key >> _AREA_BITS << 1 | 1)
     key.area_absence, key.area_returns = area.absence, area.returns
     _note_in_region(area, key.gap, now, is_new, returns)
+
+
+@inlined
+def _page_of(key: int) -> int:
+    """Its name among the regions, in which areas have the odd ones."""
+    return key >> _PAGE_BITS << 1
 
 
 @inlined

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from numpy.typing import NDArray
+
+from switch_models.cache.compiling import primitive
 
 LANES = 32
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -34,7 +36,6 @@ class _LanesType(types.Type):
     pass
 
 
-_primitive: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic  # Whose callers give no `typing`.
 _LANES = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))  # type: ignore[no-untyped-call]
 
@@ -58,7 +59,7 @@ def _elementwise(build: Callable[..., Any]) -> Any:
 
         return _LANES(left, right), generate
 
-    return _primitive(apply)
+    return primitive(apply)
 
 
 def _add_operator(operation: Any, instruction: str) -> None:
@@ -76,7 +77,7 @@ minimum = _elementwise(lambda builder, a, b: builder.select(builder.fcmp_ordered
 above = _elementwise(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _VECTOR))  # 1 or 0.
 
 
-@_primitive
+@primitive
 def load(typing: Any, row: Any) -> Any:
     """From a contiguous float32 array of that length."""
 
@@ -86,7 +87,7 @@ def load(typing: Any, row: Any) -> Any:
     return _LANES(row), generate
 
 
-@_primitive
+@primitive
 def store(typing: Any, row: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[1], _address(context, builder, values[0], row), align=4)
@@ -94,7 +95,7 @@ def store(typing: Any, row: Any, lanes: Any) -> Any:
     return types.void(row, lanes), generate
 
 
-@_primitive
+@primitive
 def rough_log2(typing: Any, lanes: Any) -> Any:
     """Exact at powers of two and straight between them: a float's bits, read as an integer."""
 
@@ -114,7 +115,7 @@ def _reduction(name: str, *start: Any) -> Any:
 
         return types.float32(lanes), generate
 
-    return _primitive(reduce)
+    return primitive(reduce)
 
 
 def _scan(instruction: str, neutral: float, direction: int) -> Any:
@@ -130,7 +131,7 @@ def _scan(instruction: str, neutral: float, direction: int) -> Any:
 
         return _LANES(lanes), generate
 
-    return _primitive(scan)
+    return primitive(scan)
 
 
 product_so_far, sum_from_here = _scan("fmul", 1.0, -1), _scan("fadd", 0.0, 1)

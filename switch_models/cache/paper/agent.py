@@ -87,9 +87,6 @@ class Agent(NamedTuple):
             line.counts[access] = 0
         _touch(self, slot, request)
 
-    def remove(self, slot: int, request: Request) -> None:
-        pass
-
 
 def new_perceptron(weights: Mapping[str, Floats]) -> Perceptron:
     """From torch's parameters."""
