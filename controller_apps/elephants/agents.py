@@ -37,7 +37,8 @@ class Agents:
     def __init__(self, fabric: Fabric, clock: Callable[[], float]) -> None:
         self._fabric, self._clock = fabric, clock
         self.contacts: dict[int, Contact] = {}
-        fabric.on_network_change.append(self._declare)
+        fabric.equip(rules.AGENTS, rules.switch_entries)
+        fabric.on_network_change.append(self._follow_network)
 
     def is_running(self, dpid: int) -> bool:
         return self._clock() - self.contacts[dpid].heard < _STATUSES_UNTIL_SILENT * STATUS_SECONDS
@@ -72,9 +73,9 @@ class Agents:
             for frame in encode(Subject.ORDERS, np.array([orders], RECORDS[Subject.ORDERS]), itertools.count()):
                 self._fabric.emit(port_id, frame)
 
-    def _declare(self) -> None:
-        switches = self._fabric.network.switches
-        ports = {dpid: port for dpid, switch in switches.items() if (port := rules.agent_port(switch))}
-        self.contacts = {dpid: self.contacts.get(dpid) or Contact() for dpid in ports}
-        entries = [(dpid, entry) for dpid, port in ports.items() for entry in rules.agent_entries(port)]
-        self._fabric.reconciler.declare(rules.AGENTS, [*entries, *((dpid, rules.lane_rule()) for dpid in switches)])
+    def _follow_network(self) -> None:
+        for dpid in self._fabric.touched:
+            if (switch := self._fabric.network.switches.get(dpid)) and switch.numbers(Role.AGENT):
+                self.contacts.setdefault(dpid, Contact())
+            else:
+                self.contacts.pop(dpid, None)

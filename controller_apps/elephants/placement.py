@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import NamedTuple
 
 from controller_apps.fabric.network import PortId
@@ -74,8 +74,8 @@ def candidate_paths(exits: Callable[[int], Mapping[int, int]], start: int, end: 
 
     if not hops_left.get(start):
         return []
-    found = (path for slack in (0, 1) for path in islice(within(start, shortest + slack), MOST_PATHS))
-    return list(dict.fromkeys(found))[:MOST_PATHS]
+    longer = (path for path in within(start, shortest + 1) if len(path) > shortest)
+    return list(islice(chain(within(start, shortest), longer), MOST_PATHS))
 
 
 def rearrange(demands: Sequence[Demand], loads: Loads, chance: random.Random) -> list[Path]:

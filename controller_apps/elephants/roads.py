@@ -5,7 +5,7 @@ Each thing is looked up when a flow needs it, so a large network costs no more t
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache, partial
 
 from controller_apps.elephants import rules
@@ -25,12 +25,15 @@ class Roads:
         self._fabric = fabric
         # The rate of steered flows on each link, at the latest reviews.
         self.explained: deque[Mapping[PortId, float]] = deque([{}], maxlen=_REVIEWS_THAT_THE_LEDGER_LAGS)
-        self.refresh()
+        self._known_exits: dict[int, dict[int, int]] = {}
+        self.refresh(())
 
-    def refresh(self) -> None:
-        """Follows a change of the network."""
+    def refresh(self, touched: Iterable[int]) -> None:
+        """Follows a change of these switches."""
+        for dpid in touched:
+            self._known_exits.pop(dpid, None)
         self.capacity, self.narrowest = cache(self._capacity), cache(self._narrowest)
-        self._between = lru_cache(_PAIRS_REMEMBERED)(partial(candidate_paths, cache(self._exits)))
+        self._between = lru_cache(_PAIRS_REMEMBERED)(partial(candidate_paths, self._exits))
 
     def background(self, link: PortId) -> float:
         """The ledger's load is older than the flows' rates, so it may still hold some that have since left."""
@@ -83,6 +86,6 @@ class Roads:
         return min((figures.capacity for figures in self._fabric.ledger.figures.values()), default=0)
 
     def _exits(self, dpid: int) -> dict[int, int]:
-        switch = self._fabric.network.switches.get(dpid)
-        ports = switch.ports.items() if switch else ()
-        return {number: port.peer.dpid for number, port in ports if port.alive and port.peer and port.peer.dpid != dpid}
+        if dpid not in self._known_exits and dpid in self._fabric.network.switches:
+            self._known_exits[dpid] = dict(self._fabric.network.neighbours(dpid))
+        return self._known_exits.get(dpid, {})

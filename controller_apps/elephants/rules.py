@@ -7,7 +7,7 @@ from controller_apps.elephants.state import Flow, FlowId
 from controller_apps.fabric.network import Network, Role, Switch
 from controller_apps.fabric.rules import Placed
 from switch_models.agent.messages import COPY_BYTES
-from switch_models.entries import CONTROLLER, Copy, Entry, Meter, Output, PopTag, Resubmit, Rule, Spread, ToGroup, Value
+from switch_models.entries import CONTROLLER, Copy, Entry, Meter, Output, PopTag, Resubmit, Spread, ToGroup, Value
 from switch_models.flows.records import TCP, UDP
 from switch_models.pipeline import (
     AGENT_ETH_TYPE,
@@ -32,12 +32,11 @@ _COUNT_APART = Spread(0, (0xFFFF, 0xFFFF))
 _ETH_TYPES = {4: 0x0800, 6: 0x86DD}
 
 
-def agent_port(switch: Switch) -> int | None:
-    return next(iter(switch.numbers(Role.AGENT)), None)
-
-
-def agent_entries(port: int) -> Iterator[Entry]:
-    """A slice's own rules come before these, and multicast passes them by."""
+def switch_entries(switch: Switch) -> Iterator[Entry]:
+    """A path may lead through any switch. A slice's own rules come before an agent's, and multicast passes them by."""
+    yield AGENTS.rule(Table.TAG, 100, goto=Table.ELEPHANT_PATH, vlan_vid=ANY_TAG, vlan_pcp=Lane.ELEPHANT.value)
+    if not (port := min(switch.numbers(Role.AGENT), default=0)):
+        return
     yield AGENTS.rule(Table.SLICE, 1, Resubmit(Table.AGENT), goto=Table.STEER, eth_dst=_UNICAST)
     yield AGENTS.rule(Table.STEER, 0, goto=Table.DESTINATION)
     for eth_type in _ETH_TYPES.values():
@@ -48,11 +47,6 @@ def agent_entries(port: int) -> Iterator[Entry]:
     yield meter
     yield AGENTS.rule(Table.PORT, 300, goto=Table.AGENT_REPORT, in_port=port, eth_type=AGENT_ETH_TYPE)
     yield AGENTS.rule(Table.AGENT_REPORT, 100, Output(CONTROLLER), meter=meter.id, in_port=port)
-
-
-def lane_rule() -> Rule:
-    """For every switch, since a path may lead through any."""
-    return AGENTS.rule(Table.TAG, 100, goto=Table.ELEPHANT_PATH, vlan_vid=ANY_TAG, vlan_pcp=Lane.ELEPHANT.value)
 
 
 def header_fields(flow: FlowId) -> dict[str, int | str]:

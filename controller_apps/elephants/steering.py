@@ -1,7 +1,6 @@
 """Gives the flows that matter to a link a rule and a path of their own, and takes them back by their counters."""
 
 import itertools
-import logging
 import math
 import random
 from collections import defaultdict, deque
@@ -17,11 +16,8 @@ from controller_apps.elephants.state import Flow, FlowId, Stage, Track
 from controller_apps.elephants.tracks import Tracks
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId
-from flowhelm.core.errors import SetupError
 from flowhelm.core.store import Records
 from switch_models.pipeline import Owner, Table
-
-log = logging.getLogger("elephants")
 
 REVIEW_SECONDS = 0.55  # Open vSwitch brings its counters up to date at least every half second.
 _SECONDS_TO_PROVE_ITSELF = 1.0
@@ -66,8 +62,8 @@ class Steering:
             if flow.track and self.roads.serves(flow.track.path, flow.id):
                 self._tracks.lay(flow.track, flow.label)
                 self._put(flow, flow.track)
-        fabric.on_network_change += self.roads.refresh, self._repair
-        fabric.on_host_change.append(self._repair)
+        fabric.on_network_change.append(self._follow_network)
+        fabric.on_host_change.append(lambda: self._repair(list(self._watches.values())))
         fabric.on_catch_up.append(self._save)
         fabric.on_tick.append(self._tick)
 
@@ -152,21 +148,21 @@ class Steering:
         if flow.stage is Stage.PREDICTED:
             flow.stage = Stage.RELEASED
 
-    def _repair(self) -> None:
+    def _follow_network(self) -> None:
+        self.roads.refresh(touched := self._fabric.touched)
+        self._repair([watch for watch in self._watches.values() if any(d in touched for d, _ in watch.track.path)])
+
+    def _repair(self, watches: list[_Watch]) -> None:
         """For flows whose link has failed, or whose destination has moved."""
-        for watch in list(self._watches.values()):
-            flow = watch.flow
-            if not self.roads.serves(watch.track.path, flow.id):
-                self._release(flow)
-                self._measured(flow)
+        for watch in watches:
+            if not self.roads.serves(watch.track.path, watch.flow.id):
+                self._release(watch.flow)
+                self._measured(watch.flow)
 
     def _save(self) -> None:
         if self._unsaved:
             unsaved, self._unsaved = self._unsaved, {}
-            try:
-                self._stored.save(unsaved)
-            except SetupError as error:
-                log.error("%s", error)
+            self._stored.save_soon(unsaved)
 
     def _tick(self) -> None:
         now = self._clock()

@@ -197,6 +197,9 @@ def test_a_steered_flow_outlives_its_link_before_and_after_the_controller_acts(h
     world.set_up(cable, False)
     world.carry(1)
     assert world.flow(5000).track.path == world.way(5000) and end not in world.way(5000) and world.reaches(1, 5)
+    world.set_up(cable, True)
+    world.carry(1)
+    assert any(end in path for path in world.elephants.steering.roads.choices(world.flow(5000).id))
 
 
 def test_a_steered_flow_follows_a_host_that_moves():
