@@ -136,8 +136,8 @@ def emulate(name: str, cuts: int, folder: Path) -> Iterator[Row]:
     controller.wait_until_settled(len(topology.switches), len(topology.links))
     yield row("launch until the controller has settled", ours=time.monotonic() - started, unit="s")
     ring = pairwise([*net.hosts, net.hosts[0]])
-    expect(not unreached(ring, seconds=60, retry=1), "each host reaches the next")
-    expect(not unreached(permutations(net.hosts, 2), seconds=120, retry=1, spacing=1e-4), "all reach each other")
+    expect(not unreached(ring, seconds=20, retry=0.3), "each host reaches the next")
+    expect(not unreached(permutations(net.hosts, 2), seconds=40, retry=0.5, spacing=1e-4), "all reach each other")
     yield row("launch until all hosts have reached each other", ours=time.monotonic() - started, unit="s")
 
     hosts, chance, spare = net.hosts, random.Random(0), []

@@ -64,15 +64,16 @@ def unreached(
             poller.register(descriptor, select.POLLIN)
         while missing and (now := time.monotonic()) < deadline:
             if now >= next_send:
-                next_send = now + retry if retry else deadline
                 for source, destination in missing.values():
                     address = destination.IP() if family == socket.AF_INET else ipv6_address(destination)
                     with suppress(BlockingIOError):
                         sockets[source].sendto(source.name.encode(), socket.MSG_DONTWAIT, (address, port))
                     time.sleep(spacing)
+                next_send = time.monotonic() + retry if retry else deadline
             for descriptor, _ in poller.poll(10):
                 host = owners[descriptor]
-                missing.pop((sockets[host].recv(100).decode(), host.name), None)
+                for name, _ in drain(sockets[host]):
+                    missing.pop((name.decode(), host.name), None)
     return set(missing)
 
 
