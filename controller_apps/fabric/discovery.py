@@ -17,6 +17,8 @@ from controller_apps.fabric.probes import Probe, ProbeKind, Signer
 log = logging.getLogger("fabric")
 
 _HELLO_SECONDS = 1.0
+# Open vSwitch caches a flow for 10 s after each hello, and goes through all such flows before a backup takes over.
+_HELLO_SECONDS_IF_SURE = 60.0
 _FRESH_SECONDS = 1.0
 _MEMORY_SECONDS = 2.5
 _POLLS_UNTIL_HOST_PORT = 3
@@ -40,6 +42,7 @@ class _Watch:
     quiet_polls: int = 0  # Of those, the latest run in which the port received nothing at all.
     received: int = -1
     is_pinger: bool = False
+    is_sure: bool = False  # It has heard its peer's hello, and since then missed no ping and heard no stranger.
 
 
 class Discovery:
@@ -81,7 +84,10 @@ class Discovery:
 
     def _probe(self, port_id: PortId, port: Port, is_ready: Callable[[int], bool], now: float) -> None:
         watch, is_probing = self._watches[port_id], port.role is Role.PROBING
-        if is_probing or (port.role is not Role.UPF and now - watch.hello_sent >= _HELLO_SECONDS):
+        watch.is_sure &= port.alive and watch.unanswered == 0
+        is_sure = watch.is_sure and port.peer and self._watches[port.peer].is_sure
+        pause = _HELLO_SECONDS_IF_SURE if is_sure else _HELLO_SECONDS
+        if is_probing or (port.role is not Role.UPF and now - watch.hello_sent >= pause):
             watch.hello_sent = now
             self._send(ProbeKind.HELLO, port_id, now)
         if port.role is Role.HOST:
@@ -126,6 +132,8 @@ class Discovery:
     def _on_hello(self, port_id: PortId, hello: Probe, now: float) -> None:
         """A link needs fresh hellos both ways and then a pong, which no replay can supply."""
         port, watch = self._network[port_id], self._watches[port_id]
+        if watch.is_sure and watch.heard and hello.origin != port.peer:
+            watch.is_sure, watch.heard = False, watch.heard._replace(sent=now)  # Its peer gets time to speak up.
         last = watch.heard if watch.heard and now - watch.heard.sent < self._memory else None
         if port.role is Role.UPF or (last and last.origin == hello.origin and hello.sent <= last.sent):
             return
@@ -133,6 +141,7 @@ class Discovery:
             return  # A third switch on a shared segment must not take the link over.
         watch.heard, watch.heard_since = hello, watch.heard_since if last else now
         if hello.origin == port.peer:
+            watch.is_sure = True
             return
         if port.role is Role.HOST and now - watch.heard_since >= _ONE_WAY_SECONDS_UNTIL_BLOCKED:
             log.warning("blocking %s: probes from another port keep arriving there", self._network.port_name(port_id))

@@ -80,6 +80,32 @@ def test_a_cable_that_works_one_way_from_the_start_is_blocked():
     assert world.fabric.network[sender].peer is None
 
 
+def test_cables_that_are_swapped_with_no_loss_of_carrier_are_found():
+    for gap, patience in ((0.3, 5), (0, 66)):
+        world = World(ring(4))
+        world.run(5)
+        (a, b), _, (c, d), _ = world.cables
+        world.silent |= {a, b, c, d}
+        world.run(gap)
+        world.silent.clear()
+        world.wires |= {a: c, c: a, b: d, d: b}
+        world.run(patience)
+        assert {(a, c), (b, d)} <= {
+            *world.fabric.network.live_links(),
+            *(link[::-1] for link in world.fabric.network.live_links()),
+        }
+        assert len(world.send(1, 3)[1]) == 1
+
+
+def test_a_third_switch_on_a_shared_segment_does_not_take_a_link_over():
+    world = World(ring(3))
+    world.run(10)
+    links, stranger = world.fabric.network.links(), world.add_port(3)
+    world.wires[stranger] = world.cables[0][0]
+    world.run(10)
+    assert world.fabric.network.live_links() == links
+
+
 def test_a_link_port_can_become_a_host_port():
     world = World(ring(3))
     one, other = world.cables[0]
