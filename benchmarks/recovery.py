@@ -4,27 +4,27 @@ Each controller is measured from outside, at the hosts' sockets, with OpenFlow 1
 as it listens. Loss is that of a 1 kHz UDP stream, so a packet is a millisecond.
 """
 
-import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 import yaml
 
-from flowhelm.core.output import note, print_table
+from benchmarks.table import Places, Row, print_rows, sandboxed
+from flowhelm.core.errors import SetupError
+from flowhelm.core.output import note
 from mininet_scripts import emulation
-from mininet_scripts.sandbox import run_sandboxed
-from mininet_scripts.system import require_root_and_tools, run, wait_until
+from mininet_scripts.system import run, wait_until
 from mininet_scripts.traffic.streams import Stream, unreached
 from topologies.catalogue import load_topology
 from topologies.model import Topology
@@ -33,6 +33,12 @@ Launcher = Callable[[Any, Path], subprocess.Popen[bytes]]
 
 PATIENCE_SECONDS = 90
 STEADY_SECONDS = 2
+_FIGURES = {
+    "launch": ("launch until all hosts reach each other", "s"),
+    "restart": ("lost when the controller restarts", "ms"),
+    "cut": ("lost when a link goes down", "ms"),
+    "return": ("lost when it comes back", "ms"),
+}
 
 
 def launch_flowhelm(_net: Any, folder: Path) -> subprocess.Popen[bytes]:
@@ -79,7 +85,7 @@ def wait_until_steady(stream: Stream, seconds: float = STEADY_SECONDS) -> None:
         note("  the stream did not recover: its loss is a lower bound")
 
 
-def measure(launch: Launcher, topology: Topology, launch_only: bool, folder: Path) -> int:
+def measure(launch: Launcher, topology: Topology, cuts: int, folder: Path) -> Iterator[tuple[str, float]]:
     net = emulation.build_network(topology, emulation.start_open_vswitch(folder), protocols="OpenFlow13")
     net.controllers.clear()
     net.start()
@@ -91,39 +97,53 @@ def measure(launch: Launcher, topology: Topology, launch_only: bool, folder: Pat
     run("ovs-vsctl", *(word for switch in net.switches for word in ("--", "set-controller", switch, target)))
     if missing := unreached(permutations(net.hosts, 2), seconds=PATIENCE_SECONDS, retry=0.25):
         note(f"  {len(missing)} pairs never reached each other: the launch time is a lower bound")
-    figures = {"launch": [time.monotonic() - started], "restart": [], "cut": [], "return": []}
+    yield "launch", time.monotonic() - started
+    if not cuts:
+        return
 
-    if not launch_only:
-        with Stream(net.hosts[0], net.hosts[len(net.hosts) // 2]) as stream:
-            wait_until_steady(stream)
-            controller.kill()
-            controller.wait()
-            controller = launch(net, folder)
-            wait_until_steady(stream, seconds=12)  # Long enough for every switch to have dialled again.
-        figures["restart"].append(stream.lost)
+    with Stream(net.hosts[0], net.hosts[len(net.hosts) // 2]) as stream:
+        wait_until_steady(stream)
+        controller.kill()
+        controller.wait()
+        controller = launch(net, folder)
+        wait_until_steady(stream, seconds=12)  # Long enough for every switch to have dialled again.
+    yield "restart", stream.lost
 
-        host_on = {link.intf2.node: link.intf1.node for link in net.links if link.intf1.node in net.hosts}
-        for link in net.links:
-            ends = link.intf1, link.intf2
-            if all(end.node in host_on for end in ends):
-                hosts = [host_on[end.node] for end in ends]
-                with ExitStack() as failure:
-                    with Stream(*hosts) as stream:
-                        wait_until_steady(stream, seconds=1)
-                        failure.enter_context(emulation.cut(*(end.name for end in ends)))
-                        wait_until_steady(stream)
-                    figures["cut"].append(stream.lost)
-                    with Stream(*hosts) as stream:
-                        failure.close()
-                        wait_until_steady(stream)
-                    figures["return"].append(stream.lost)
-                note(f"  {link}: {figures['cut'][-1]} ms lost going down, {figures['return'][-1]} ms coming back")
-    (folder / "figures.json").write_text(json.dumps(figures))
-    return 0
+    host_on = {link.intf2.node: link.intf1.node for link in net.links if link.intf1.node in net.hosts}
+    cables = [(link.intf1, link.intf2) for link in net.links if {link.intf1.node, link.intf2.node} <= host_on.keys()]
+    for ends in cables[:cuts]:
+        hosts = [host_on[end.node] for end in ends]
+        with ExitStack() as failure:
+            with Stream(*hosts) as stream:
+                wait_until_steady(stream, seconds=1)
+                failure.enter_context(emulation.cut(*(end.name for end in ends)))
+                wait_until_steady(stream)
+            yield "cut", stream.lost
+            with Stream(*hosts) as stream:
+                failure.close()
+                wait_until_steady(stream)
+            yield "return", stream.lost
 
 
-def summary(values: list[float], unit: str) -> str:
-    return f"{statistics.median(values):.5g} {unit} (worst {max(values):.5g}, n={len(values)})" if values else "-"
+def compare(faucet: Path | None, topology: str, runs: int, cuts: int) -> Iterator[Row]:
+    """The failures are measured in the first run."""
+    ours, theirs = defaultdict(list), defaultdict(list)
+    contenders = [(launch_flowhelm, ours), *([(partial(launch_faucet, faucet.absolute()), theirs)] if faucet else [])]
+    for number, (launch, figures) in product(range(runs), contenders):
+        for key, value in sandboxed(partial(measure, launch, load_topology(topology), 0 if number else cuts)):
+            figures[key].append(value)
+    for key, values in ours.items():
+        label, unit = _FIGURES[key]
+        for what, pick in ((f"median of {len(values)}", statistics.median), ("worst", max))[: 1 + (len(values) > 3)]:
+            row = Row(f"{label}: {what}", "sockets", topology, pick(values), unit)
+            yield row._replace(peer="Faucet", theirs=pick(theirs[key])) if faucet else row
+
+
+def rows(places: Places) -> Iterator[Row]:
+    has_faucet = (places.faucet / "bin/faucet").exists()
+    yield from compare(places.faucet if has_faucet else None, "topozoo/Abilene", runs=1, cuts=1)
+    if not has_faucet:
+        raise SetupError(f"Faucet is not in {places.faucet}")
 
 
 def main(
@@ -131,37 +151,10 @@ def main(
     topology: Annotated[
         str, typer.Option(help="One in which no link is the only way, with a host a switch.")
     ] = "topozoo/Abilene",
-    runs: Annotated[int, typer.Option(help="Of the launch. The failures are measured in the first.")] = 3,
-    launch_only: Annotated[bool, typer.Option("--launch-only")] = False,
+    runs: Annotated[int, typer.Option(help="Of the launch.")] = 3,
+    cuts: Annotated[int, typer.Option(help="The most links to cut. With 0, only the launch is measured.")] = 20,
 ) -> None:
-    require_root_and_tools()
-    launchers = {"Flowhelm": launch_flowhelm} | (
-        {"Faucet": partial(launch_faucet, faucet.absolute())} if faucet else {}
-    )
-    results = {name: {"launch": [], "restart": [], "cut": [], "return": []} for name in launchers}
-    for number in range(runs):
-        for name, launch in launchers.items():
-            note(f"{name}, run {number + 1} of {runs}")
-            with tempfile.TemporaryDirectory() as folder:
-                if run_sandboxed(
-                    partial(measure, launch, load_topology(topology), launch_only or number > 0, Path(folder))
-                ):
-                    raise typer.Exit(1)
-                for key, values in json.loads(Path(folder, "figures.json").read_text()).items():
-                    results[name][key] += values
-    rows = {
-        "launch": ("launch until all hosts reach each other", "s"),
-        "restart": ("lost when the controller is killed and restarted", "ms"),
-        "cut": ("lost when a link goes down", "ms"),
-        "return": ("lost when it comes back", "ms"),
-    }
-    print_table(
-        [f"{topology}: medians", *results],
-        (
-            [label, *(summary(figures[key], unit) for figures in results.values())]
-            for key, (label, unit) in rows.items()
-        ),
-    )
+    print_rows(list(compare(faucet, topology, runs, cuts)))
 
 
 if __name__ == "__main__":
