@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from controller_apps.api.views import decisions_view
-from controller_apps.fabric.access import Call
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.views import network_view
 from flowhelm.learning.decisions import Decisions

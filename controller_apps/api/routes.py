@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 
 from controller_apps.api.metrics import NetworkCollector
 from controller_apps.api.views import DecisionsView, decisions_view
-from controller_apps.fabric.access import Call
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import Role
 from flowhelm.learning.decisions import Decisions

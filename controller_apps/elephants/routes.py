@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 
 from controller_apps.elephants.elephants import Elephants
 from controller_apps.elephants.views import AgentView, FlowView, agent_views, flow_view
-from controller_apps.fabric.access import Call
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 
 

@@ -1,12 +1,12 @@
 """What an API thread needs from the fabric and has to wait for: hosts that must be asked, and flow tables."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future, wait
 from functools import partial
 from threading import Event
-from typing import Protocol, TypeVar
 
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.hosts import Address, Host
 from controller_apps.fabric.network import Role
@@ -16,17 +16,15 @@ from flowhelm.core.errors import NotFoundError
 from switch_models.entries import Counted
 from switch_models.solicitation import solicitation
 
-T = TypeVar("T")
-
 # How long to wait before each look for a host. It is asked again before each of the longer waits.
 _LOOKUP_WAITS = (0, 0.005, 0.005, 0.01, 0.02, 0.06, 0.1, 0.2, 0.3, 0.3, 0.5)
 _READ_SECONDS = 10
 
 
-class Call(Protocol):
-    """Runs a function on the fabric's thread."""
-
-    def __call__(self, function: Callable[[], T]) -> T: ...
+def known(fabric: Fabric, names: Iterable[str]) -> list[Host | None]:
+    """On the fabric's thread: the hosts, as far as they are known to be on connected switches."""
+    found = (fabric.hosts.find(fabric.hosts.identify(name)) for name in names)
+    return [host if host and host.port.dpid in fabric.channels else None for host in found]
 
 
 def locate(fabric: Fabric, call: Call, *names: str) -> list[Host]:
@@ -34,8 +32,7 @@ def locate(fabric: Fabric, call: Call, *names: str) -> list[Host]:
     identities = [fabric.hosts.identify(name) for name in names]
 
     def look(ask: bool) -> list[Host | None]:
-        found = [fabric.hosts.find(identity) for identity in identities]
-        found = [host if host and host.port.dpid in fabric.channels else None for host in found]
+        found = known(fabric, names)
         for identity, host in zip(identities, found, strict=True):
             if ask and not host and not isinstance(identity, str):
                 _solicit(fabric, identity)

@@ -4,12 +4,10 @@ import asyncio
 import struct
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from os_ken.base.app_manager import OSKenApp
 from os_ken.controller import ofp_event
@@ -17,6 +15,7 @@ from os_ken.controller.handler import DEAD_DISPATCHER, HANDSHAKE_DISPATCHER, MAI
 from os_ken.lib import hub
 from os_ken.ofproto import ofproto_v1_3 as ofp
 
+from controller_apps.fabric.calls import Call, Errand
 from controller_apps.fabric.connection import Connection, port_status
 from controller_apps.fabric.fabric import TICK_SECONDS, Fabric
 from controller_apps.fabric.filters import Filter, Filters
@@ -31,15 +30,7 @@ from topologies.catalogue import load_topology
 if TYPE_CHECKING:
     from fastapi import APIRouter
 
-T = TypeVar("T")
-
 _MOST_UNREAD = 50_000  # Past this, packets from switches are dropped. Answers are bounded by what was asked.
-
-
-@dataclass
-class _Call:
-    function: Callable[[], Any]
-    result: Future[Any]
 
 
 class FabricApp(OSKenApp):
@@ -56,25 +47,16 @@ class FabricApp(OSKenApp):
         self._unflushed: set[Connection] = set()
         self._unread: deque[tuple[Connection, bytes]] = deque()
         self._is_woken = False
-        self.register_handler(_Call, self._on_call)
+        self.call = Call(partial(self._send_event, state=None))
+        self.register_handler(Errand, self._on_errand)
 
     def start(self) -> None:
         super().start()
         hub.spawn(self._keep_time)
 
-    def submit(self, function: Callable[[], T]) -> Future[T]:
-        """Runs a function on the fabric's thread, from any other."""
-        result: Future[T] = Future()
-        result.set_running_or_notify_cancel()
-        self._send_event(_Call(function, result), None)
-        return result
-
-    def call(self, function: Callable[[], T]) -> T:
-        return self.submit(function).result()
-
     def declare(self, name: str, filters: Iterable[Filter]) -> None:
         """For a user's app, from any thread: replaces the filters that it last declared under this name."""
-        self.submit(partial(self._filters.replace, name, list(filters)))
+        self.call.later(partial(self._filters.replace, name, list(filters)))
 
     def reload(self) -> None:
         """Reads the config again, on the caller's thread. If it is bad, that raises, and the old one stays."""
@@ -136,7 +118,7 @@ class FabricApp(OSKenApp):
             self._unread.append((connection, message))
             if not self._is_woken:
                 self._is_woken = True
-                asyncio.get_running_loop().call_soon(self.submit, self._read)
+                asyncio.get_running_loop().call_soon(self.call.later, self._read)
         return is_answer
 
     def _read(self) -> None:
@@ -158,11 +140,8 @@ class FabricApp(OSKenApp):
             except Exception:
                 self.logger.exception("failed on a message from switch %016x", dpid)
 
-    def _on_call(self, call: _Call) -> None:
-        try:
-            call.result.set_result(call.function())
-        except Exception as error:
-            call.result.set_exception(error)
+    def _on_errand(self, errand: Errand) -> None:
+        errand.run()
         self._settle()
 
     def _keep_time(self) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from controller_apps.fabric import views
-from controller_apps.fabric.access import Call, locate, read_tables, wait_until_installed
+from controller_apps.fabric.access import locate, read_tables, wait_until_installed
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.hosts import Address, Host, group_mac
 from controller_apps.fabric.journey import Journey, follow

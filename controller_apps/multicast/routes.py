@@ -7,7 +7,8 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from controller_apps.fabric.access import Call, locate
+from controller_apps.fabric.access import locate
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId, Role
 from controller_apps.multicast.groups import Groups

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from controller_apps.fabric.access import Call
+from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.rate_control.flows import Flows
 from controller_apps.rate_control.views import FlowView, flow_views
