@@ -24,7 +24,7 @@ class Interval(NamedTuple):
     rtt_rise: float  # From the interval's first half to its second.
     burst: float = 1.0  # How many packets leave back to back.
     is_idle: bool = False  # The application or the receiver held the flow back, not the rate.
-    share: float = 0.0  # The controller's hint, or 0 without one.
+    share: float = 0.0  # The hint of the controller, or else of the flow's crowd. 0 without one.
     is_contested: bool = False  # The controller sees traffic on the path that follows no hint.
 
 

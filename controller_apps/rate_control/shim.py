@@ -19,9 +19,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Self
 
+from controller_apps.rate_control.crowds import Crowd
 from controller_apps.rate_control.messages import REPORT_SECONDS, Ports, Status
 from controller_apps.rate_control.monitor import LONGEST_DECISION, SHORTEST_INTERVAL, Interval, first_pace
-from controller_apps.rate_control.policies import NO_ANSWER, POLICIES, Kernel, MakePolicy
+from controller_apps.rate_control.policies import NO_ANSWER, POLICIES, Kernel, MakePolicy, follows_hints
 from controller_apps.rate_control.transport.control import Control, log
 from controller_apps.rate_control.transport.hints import Address, Reporter
 from controller_apps.rate_control.transport.tcp import CLOSE_WAIT, ESTABLISHED, Throttle
@@ -60,6 +61,7 @@ class Pacing:
         self.throttle, self.measured_at = Throttle(connection), time.monotonic()
         self.control: Control | None = None
         self.kind: type | None = None  # Of its policy.
+        self.crowd: Crowd | None = None
         self.route: tuple[str, str] | None = None
         self.last: Interval | None = None
 
@@ -100,6 +102,8 @@ class Pacing:
         seconds = max(interval.rtt / 2, SHORTEST_INTERVAL)
         if self.control:
             interval = self.control.with_hint(interval, self.throttle.packet_bits, now)
+            if self.crowd and not interval.share:
+                interval = self.crowd.with_hint(id(self), interval, now)
             with self._pacer.watching(self):
                 answer = self.control.decide(interval, "the kernel's control")
             if answer is None or not self.is_active:
@@ -118,6 +122,7 @@ class _Pacer:
         self.flows: dict[Pacing, tuple[Address, Address]] = {}
         self._busy: set[Pacing] = set()
         self._reporters: dict[tuple[str, str], Reporter] = {}
+        self._crowds = weakref.WeakValueDictionary[tuple[str, str], Crowd]()
         self._users = Counter[tuple[str, str]]()
         self._due: list[tuple[float, int, Pacing]] = []
         self._order = itertools.count()
@@ -147,6 +152,7 @@ class _Pacer:
                 reporter = self._reporter(flow, local, peer) if use_hints else None
                 flow.control = Control(policy, reporter, Ports(socket.IPPROTO_TCP, local[1], peer[1]))
                 flow.kind = type(policy)
+                flow.crowd = self._crowds.setdefault((local[0], peer[0]), Crowd()) if follows_hints(policy) else None
                 flow.throttle.set_rate(first.rate)
             self.flows[flow] = ends
             self._schedule(flow, first.seconds)
