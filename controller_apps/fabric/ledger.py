@@ -12,7 +12,7 @@ from topologies.model import Topology
 # The rest is for headers and probes, and keeps ordinary traffic alive.
 RESERVABLE_PERCENT = 90
 _SPEED_IF_UNREPORTED = 10**9
-_FULL_FRAME_BITS = 1518 * 8
+FULL_FRAME_BITS = 1518 * 8
 _SHORTEST_SAMPLE_SECONDS = 0.5
 
 
@@ -95,5 +95,5 @@ class Ledger:
         shaped = [self._network.switches[end.dpid].queues.get(end.number) for end in link]
         stated = [rate for rate in (*shaped, spec and spec.capacity) if rate]
         capacity = min(stated or [self._network[end].speed or _SPEED_IF_UNREPORTED for end in link])
-        delay = spec.delay if spec and spec.delay is not None else _FULL_FRAME_BITS / capacity
+        delay = spec.delay if spec and spec.delay is not None else FULL_FRAME_BITS / capacity
         return Figures(capacity, delay, has_queues=all(shaped))

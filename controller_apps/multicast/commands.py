@@ -55,7 +55,7 @@ def tree(
     seconds = _seconds(time_limit or ("60" if solver.strip().lower() == "exact" else "1"))
     bound = None if max_delay is None else parse_time(max_delay)
     from controller_apps.multicast.steiner.instances import Wishes
-    from controller_apps.multicast.trees import solve_files
+    from controller_apps.multicast.tree_command import solve_files
 
     wishes = Wishes(source, member or (), bound, cost is Cost.delay)
     raise typer.Exit(solve_files(files, solver, seconds, wishes, plot, as_json))

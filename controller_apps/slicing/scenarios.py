@@ -8,7 +8,7 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from controller_apps.fabric.ledger import RESERVABLE_PERCENT
+from controller_apps.fabric.ledger import FULL_FRAME_BITS, RESERVABLE_PERCENT
 from controller_apps.slicing.demand import TYPES, Blueprint, Demand, Part
 from controller_apps.slicing.substrate import Node, Span
 from flowhelm.core.errors import InputError
@@ -19,7 +19,6 @@ from topologies.model import DEFAULT_CPU, Topology
 MAX_REQUESTS = 500_000
 _MBIT = 10**6
 _PAPER_LINK = 50 * _MBIT
-_FULL_FRAME_BITS = 1518 * 8
 _MARKET_SIGMA = 0.5
 _WARM_UP_DURATIONS = 5
 
@@ -82,7 +81,7 @@ def network_of(topology: Topology, reservable_percent: int = RESERVABLE_PERCENT)
         nodes.append(Node(name, tier, DEFAULT_CPU[tier] if switch.cpu is None else switch.cpu))
     for number, link in enumerate(topology.links):
         (one, other), capacity = link.ends, link.capacity or _PAPER_LINK
-        delay = _FULL_FRAME_BITS / capacity if link.delay is None else link.delay
+        delay = FULL_FRAME_BITS / capacity if link.delay is None else link.delay
         if one != other:
             ends = numbers[one], numbers[other]
             links.append(Span(f"{one}-{other}#{number}", ends, capacity * reservable_percent // 100, delay))
