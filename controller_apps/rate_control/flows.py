@@ -51,13 +51,6 @@ class Flows:
         self.settings = settings
         self._on_network_change()
 
-    def name(self, flow: Flow) -> str:
-        ends = (flow.envelope.source, flow.ports.source), (flow.envelope.destination, flow.ports.destination)
-        source, destination = (
-            f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}" for address, port in ends
-        )
-        return f"{'tcp' if flow.ports.protocol == IPPROTO_TCP else 'udp'} {source} > {destination}"
-
     def _on_network_change(self) -> None:
         entries = rules.report_entries(self._fabric.network, self.settings.reports_per_second)
         self._fabric.reconciler.declare(rules.OWNER, entries)
@@ -102,7 +95,7 @@ class Flows:
         if flow.limits:
             self._ended.append(flow)
         if status is Status.FELL_BACK:
-            self.decisions.fell_back("a host's rate policy", f"it failed on {self.name(flow)}: see that host's log")
+            self.decisions.fell_back("a host's rate policy", f"it failed on {flow.name}: see that host's log")
 
     def _tick(self) -> None:
         now, self._traces_left = self._clock(), _NEW_TRACES_PER_TICK
@@ -190,9 +183,7 @@ class Flows:
         place = "its slice" if limit.kind == "meter" else f"port {port}"
         reason = f"{place} has {format_rate(rate)} for {count} paced flow{'s' * (count != 1)}"
         reason += ", beside traffic that is not paced" * flow.hint.is_contested
-        self.decisions.record(
-            "max-min", self.name(flow), format_rate(flow.hint.share), reason, sending=round(flow.rate)
-        )
+        self.decisions.record("max-min", flow.name, format_rate(flow.hint.share), reason, sending=round(flow.rate))
 
     def _tell(self, flows: Iterable[Flow]) -> None:
         by_reporter: dict[tuple[PortId, Envelope, bytes], dict[Ports, Hint]] = defaultdict(dict)

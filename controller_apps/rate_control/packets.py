@@ -122,7 +122,7 @@ def begin_interval(sender: Record, rate: float, seconds: float) -> None:
 
 @compiled()
 def delay_percentile(delays: Array, fraction: float) -> float:
-    left = fraction * delays.sum()
+    left = fraction * sum(delays)  # To load a kernel with `delays.sum()`, numba would import scipy.
     for index in range(len(delays)):
         if left <= delays[index]:
             return float((index + left / max(delays[index], 1)) ** 2 / 1e6)

@@ -23,7 +23,6 @@ from controller_apps.rate_control.monitor import (
 )
 from controller_apps.rate_control.vivace import Vivace
 from flowhelm.core.errors import InputError
-from flowhelm.core.plugins import explain
 from flowhelm.learning.models import Model
 from flowhelm.learning.policies import Catalogue
 
@@ -81,12 +80,7 @@ POLICIES = Catalogue[MakePolicy](
 )
 
 
-def make_policy(name: str) -> Policy | Kernel:
-    make = POLICIES.find(name)
-    try:
-        return make()
-    except Exception as error:
-        raise InputError(f"cannot make the rate policy {name}: {explain(error)}") from error
+make_policy = POLICIES.make
 
 
 def follows_hints(policy: Policy | Kernel) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from controller_apps.fabric.network import PortId
 from controller_apps.rate_control.frames import Envelope
 from controller_apps.rate_control.messages import Hint, Ports
+from switch_models.flows.records import FlowKey
 
 REMEMBERED_SECONDS = 3.0  # The ledger's measure of a link's load reaches back two seconds at most.
 _SHORTEST_SAMPLE_SECONDS = 0.1
@@ -39,6 +40,11 @@ class Flow:
     limits: frozenset[Limit] = frozenset()
     crossings: list[PortId] = field(default_factory=list)
     traced_at: float = -math.inf
+
+    @property
+    def name(self) -> str:
+        addresses = str(self.envelope.source), str(self.envelope.destination)
+        return str(FlowKey(*addresses, self.ports.source, self.ports.destination, self.ports.protocol))
 
     def note(self, is_busy: bool, bits: int, now: float) -> None:
         then, bits_then = self.progress[-1]

@@ -20,7 +20,7 @@ def flow_views(fabric: Fabric, flows: Flows) -> list[FlowView]:
     network = fabric.network
     return [
         FlowView(
-            name=flows.name(flow),
+            name=flow.name,
             host=fabric.hosts.name(flow.envelope.source_mac),
             rate=round(flow.rate),
             share=flow.hint.share or None,

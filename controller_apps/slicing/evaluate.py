@@ -1,12 +1,11 @@
 """Measures policies on the same requests, over loads and seeds: the paper's profit, utilisation and acceptance."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import NamedTuple
 
 from controller_apps.slicing.admission import Admission
-from controller_apps.slicing.bound import hindsight_bound
 from controller_apps.slicing.compiling import run_kernel
 from controller_apps.slicing.demand import TYPES
 from controller_apps.slicing.policies import make_policy
@@ -22,6 +21,8 @@ from flowhelm.learning.intervals import Interval, interval
 from flowhelm.learning.sweeps import sweep
 
 REASONS = ("no capacity", "delay bound", "price", "no path")
+_BOUND = ""  # In place of a policy's name.
+_last_workload = lru_cache(1)(Setup.workload)
 
 Figures = dict[str, float]  # Those of one type are named like `embb.profit`.
 
@@ -58,12 +59,16 @@ def compare(
 ) -> list[Result]:
     if not scheduler:
         run_kernel.compile()  # Once, and not in each worker.
-    cases = list(product(rates, seeds))
-    runs = dict(zip(cases, sweep(partial(_run_policies, trial), cases, "Simulating", jobs, scheduler), strict=True))
+    cases = list(product(rates, seeds, [_BOUND, *dict.fromkeys(trial.policies)]))
+    runs = dict(zip(cases, sweep(partial(_run, trial), cases, "Simulating", jobs, scheduler), strict=True))
+
+    def figures_of(rate: float | None, seed: int, name: str) -> Figures:
+        figures, bound = runs[rate, seed, name], runs[rate, seed, _BOUND]["profit"]
+        return figures | {"bound": bound, "share_of_bound": figures["profit"] / bound if bound else 1.0}
+
     return [
-        Result(name, rate, len(seeds), _summarise([runs[rate, seed][number] for seed in seeds]))
-        for rate in rates
-        for number, name in enumerate(trial.policies)
+        Result(name, rate, len(seeds), _summarise([figures_of(rate, seed, name) for seed in seeds]))
+        for rate, name in product(rates, trial.policies)
     ]
 
 
@@ -95,13 +100,14 @@ def measure(workload: Workload, admission: Admission) -> Figures:
     return figures
 
 
-def _run_policies(trial: Trial, case: tuple[float | None, int]) -> list[Figures]:
-    workload = trial.setup.workload(*case, "test")
-    bound, runs = hindsight_bound(workload) / (workload.end - workload.start), []
-    for name in trial.policies:
-        figures = measure(workload, Admission(name, make_policy(name, trial.quotas), trial.floors, Decisions()))
-        runs.append(figures | {"bound": bound, "share_of_bound": figures["profit"] / bound if bound else 1.0})
-    return runs
+def _run(trial: Trial, case: tuple[float | None, int, str]) -> Figures:
+    rate, seed, name = case
+    workload = _last_workload(trial.setup, rate, seed, "test")
+    if name == _BOUND:
+        from controller_apps.slicing.bound import hindsight_bound  # The other processes are spared scipy.
+
+        return {"profit": hindsight_bound(workload) / (workload.end - workload.start)}
+    return measure(workload, Admission(name, make_policy(name, trial.quotas), trial.floors, Decisions()))
 
 
 def _summarise(runs: Sequence[Figures]) -> dict[str, Interval]:

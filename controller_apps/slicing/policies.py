@@ -8,7 +8,6 @@ from controller_apps.slicing.embedding import METHODS
 from controller_apps.slicing.policy import AlwaysAdmit, NodeRanking, Policy
 from controller_apps.slicing.pricing import Pricing
 from flowhelm.core.errors import InputError
-from flowhelm.core.plugins import explain
 from flowhelm.learning.policies import Catalogue
 
 _MODELS = Path(__file__).with_name("models")
@@ -28,11 +27,7 @@ POLICIES = Catalogue[Callable[[], Policy]](
 
 
 def make_policy(name: str, quotas: bool = True) -> Policy:
-    make = POLICIES.find(name)
-    try:
-        policy = make()
-    except Exception as error:
-        raise InputError(f"cannot start the admission policy {name}: {explain(error)}") from error
+    policy = POLICIES.make(name)
     if not isinstance(policy, Policy):
         raise InputError(f"{name} is no subclass of controller_apps.slicing.policy.Policy")
     if policy.placement not in METHODS:

@@ -22,7 +22,7 @@ _LOADS_TO_PLOT = (0.05, 0.15, 0.25, 0.35, 0.5, 1, 2, 4)  # In multiples of the s
 _SHORTEST_WINDOW = 1e-6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setup:
     scenario: str = "paper"
     nodes: int | None = None

@@ -10,6 +10,7 @@ from flowhelm.core.errors import InputError
 from flowhelm.core.plugins import explain, import_file
 
 T = TypeVar("T")
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Catalogue(Generic[T]):
             f"there is no {self.kind} {name!r}: choose from {', '.join(self.built_in)}, "
             "or give MODEL.onnx, FILE.py:NAME or MODULE:NAME"
         )
+
+    def make(self: "Catalogue[Callable[[], Made]]", name: str) -> Made:
+        """A new instance, where the policies are classes."""
+        make = self.find(name)
+        try:
+            return make()
+        except Exception as error:
+            raise InputError(f"cannot make the {self.kind} {name}: {explain(error)}") from error
 
     def checked(self, name: str) -> str:
         """For a setting, so that a config whose policy will not load is refused."""
