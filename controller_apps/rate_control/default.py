@@ -38,6 +38,7 @@ _BASE_RTT_SECONDS = 15.0  # The base RTT is the least in the last one or two of 
 _HEAVY_LOSS = 0.12
 _PROVEN_SHARE = 0.85
 _CROWDED_QUEUE, _CROWDED_SECONDS = 0.012, 0.3
+_STEADY, _STEADY_QUEUE = 0.1, 0.015  # Burstiness and seconds. A radio link has more of one or the other.
 _NOISE = 0.001  # Seconds of queue that a fast flow must not take for congestion.
 _HIDDEN_QUEUE = 0.008  # More than a few flows of this policy keep between them.
 _FIRST_GAIN = 7.0  # Packets in each RTT.
@@ -72,6 +73,7 @@ class State:
     calm: float = 0.0  # without a queue,
     crowded: float = 0.0  # and with a long, smooth one.
 
+    minds_newcomers: float = 0.0  # 0 in training, which leaves out the drains for their sake.
     first_drain_at: float = 0.0  # Soon after the start, which others' packets may have kept from the base RTT.
     drains_until: float = 0.0
     verdict_at: float = 0.0  # When the last ACK of that drain is in.
@@ -86,7 +88,7 @@ class State:
 class Default:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._state = State()
+        self._state = State(minds_newcomers=1.0)
         self._features = np.zeros((1, len(FEATURES)), np.float32)
 
     def decide(self, interval: Interval) -> Pace:
@@ -229,7 +231,10 @@ def _watch_for_rivals(state: Any, interval: Interval) -> None:
         _begin_competing(state)
     if not state.verdict_at:
         period = (1.0 if is_crowded and not state.rtts_competing else 4.0) * (1 if state.horizon < 0.15 else 4)
-        is_due = interval.time % period < interval.seconds and (is_crowded or state.rtts_competing or state.has_lost)
+        # A newcomer takes the others' queue for part of the path, and so more than its share, until all drain at once.
+        may_hide_rtt = state.minds_newcomers > 0 and state.burstiness < _STEADY and state.usual_queue < _STEADY_QUEUE
+        has_cause = is_crowded or state.rtts_competing or state.has_lost or may_hide_rtt
+        is_due = interval.time % period < interval.seconds and has_cause
         if is_due or 0 < state.first_drain_at < interval.time:
             state.first_drain_at = 0.0
             rtt = max(state.rtt, state.horizon)

@@ -63,6 +63,14 @@ def test_flows_that_arrive_in_turn_soon_share_alike(has_controller, least):
     assert jain_index(outcome.delivery(np.array([5.7, 6.2]))[:, 0].tolist()) > least
 
 
+def test_a_newcomer_that_mistook_the_queue_for_the_path_learns_better():
+    link, random = steady(jitter=0.001, burst=2), np.random.default_rng(1)
+    for seed in range(6):
+        starts = [0, *np.cumsum(random.uniform(1, 3, 2))]
+        outcome = simulate(Case(link, starts[-1] + 9, [Sender("default", start) for start in starts], seed))
+        assert jain_index(outcome.delivery(starts[-1] + np.array([2, 9]))[:, 0].tolist()) > 0.988
+
+
 @pytest.mark.parametrize("has_controller", [True, False])
 def test_neither_it_nor_cubic_starves(has_controller):
     case = Case(steady(jitter=0.001), 30, [Sender("default"), Sender("cubic", 2)], has_controller=has_controller)
