@@ -37,7 +37,7 @@ _LEAST_SHARE = 24_000
 class Flows:
     def __init__(self, fabric: Fabric, clock: Callable[[], float] = time.monotonic) -> None:
         self._fabric, self._clock = fabric, clock
-        self.settings, self.decisions = Settings(), Decisions()
+        self.decisions = Decisions()
         self.by_key: dict[Key, Flow] = {}
         self._ended: list[Flow] = []  # What they sent is still in the ledger's loads.
         self._per_port = Counter[PortId]()
@@ -46,14 +46,13 @@ class Flows:
         fabric.on_network_change.append(self._on_network_change)
         fabric.on_tick.append(self._tick)
         fabric.owner_names[Kind.RATE] = lambda owner: "rate control"
+        self.configure(Settings())
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
-        self._on_network_change()
+        self._fabric.equip(rules.OWNER, lambda switch: rules.report_entries(switch, settings.reports_per_second))
 
     def _on_network_change(self) -> None:
-        entries = rules.report_entries(self._fabric.network, self.settings.reports_per_second)
-        self._fabric.reconciler.declare(rules.OWNER, entries)
         for flow in self.by_key.values():
             flow.traced_at = -math.inf
 

@@ -58,7 +58,7 @@ def compare(
     trial: Trial, rates: Sequence[float | None], seeds: Sequence[int], jobs: int | None, scheduler: str | None = None
 ) -> list[Result]:
     if not scheduler:
-        run_kernel.compile()  # Once, and not in each worker.
+        run_kernel.compile_now()  # Once, and not in each worker.
     cases = list(product(rates, seeds, [_BOUND, *dict.fromkeys(trial.policies)]))
     runs = dict(zip(cases, sweep(partial(_run, trial), cases, "Simulating", jobs, scheduler), strict=True))
 

@@ -34,7 +34,7 @@ class Simulation:
     """Every policy decides at the end of a window, where admitted slices start, so that one bound holds for all."""
 
     def __init__(self, workload: Workload, admission: Admission) -> None:
-        run_kernel.compile()
+        run_kernel.compile_now()
         self.workload, self.admission = workload, admission
         self.substrate = Substrate(*workload.network)
         self.tallies: dict[str, Tally] = {}

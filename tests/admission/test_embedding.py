@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -75,18 +77,18 @@ def test_the_kernel_gives_the_same_compiled_and_as_python(data, method):
 def test_a_busy_kernel_has_itself_compiled_and_goes_on_answering(monkeypatch):
     started = []
     monkeypatch.setattr(compiling, "_INTERPRETED_SECONDS", 0)
-    monkeypatch.setattr(compiling.threading.Thread, "start", lambda thread: started.append(thread))
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread))
     busy, demand = Kernel(), Demand("", "embb", Blueprint([Part("f", 1, ["core"])], []), 1)
     arguments = line(1).graph, demand.blueprint.shape, demand.traffic, np.empty((1, 0), np.int64), kernel.COMPACT
     assert [busy(*arguments).verdict for _ in range(2)] == [kernel.PLACED] * 2
-    assert len(started) == 1 and not busy.compiled
+    assert len(started) == 1 and not busy.is_compiled
     started[0].run()
-    assert busy.compiled and busy(*arguments).verdict == kernel.PLACED
+    assert busy.is_compiled and busy(*arguments).verdict == kernel.PLACED
 
 
 def test_a_large_search_waits_for_the_compiler_but_its_request_does_not(monkeypatch):
     started = []
-    monkeypatch.setattr(compiling.threading.Thread, "start", lambda thread: started.append(thread))
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread))
     shape = Blueprint([Part(name, 5, ["core"]) for name in "ab"], [("a", "b", MBIT)]).shape
     arguments = line(5, 0, 90, 0, 50, 20, *[0] * 1000).graph, shape, Traffic(), np.empty((2, 0), np.int64)
     assert Kernel()(*arguments, kernel.COMPACT).nodes.tolist() == [2, 4] and len(started) == 1
