@@ -11,6 +11,7 @@ from tests.admission.brute_force import most_profit
 from tests.admission.support import figures, workloads
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(workloads(nodes=3, functions=2, requests=3))
 def test_no_way_of_admitting_and_embedding_earns_more_than_the_bound(workload):

@@ -21,6 +21,7 @@ def simulate(options):
     return [json.loads(line) for line in run(f"simulate --json --jobs 1 {options}").splitlines()]
 
 
+@pytest.mark.slow
 def test_json_has_a_line_for_each_policy_and_a_seed_repeats_it():
     own = f"{EXAMPLES}/short_stays.py:ShortStays"
     first, again, other = (simulate(f"--rate 8 --windows 20 --seed {n} --policy NR --policy {own}") for n in (1, 1, 2))
@@ -34,6 +35,7 @@ def test_json_has_a_line_for_each_policy_and_a_seed_repeats_it():
             assert sum(line[kind][figure] for kind in ("embb", "urllc", "mmtc")) == pytest.approx(line[figure])
 
 
+@pytest.mark.slow
 def test_several_seeds_and_rates_give_intervals_and_a_plot(tmp_path):
     options = "--rate 1 --rate 4 --windows 10 --seeds 2 --policy aar --floor mMTC=20%"
     lines = simulate(f"{options} --plot {tmp_path}/load.svg")
@@ -49,6 +51,7 @@ def test_a_users_network_and_requests():
     assert default["refused"]["delay bound"] > 0 and default["refused"]["price"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "features"), [("sara", 3), ("dsara", 6)])
 def test_training_writes_the_same_model_for_a_seed_and_it_runs_as_a_policy(tmp_path, agent, features):
     pytest.importorskip("stable_baselines3")
@@ -63,6 +66,7 @@ def test_training_writes_the_same_model_for_a_seed_and_it_runs_as_a_policy(tmp_p
     assert line["profit"] > 0 and line["fallbacks"] == 0
 
 
+@pytest.mark.slow
 def test_the_controllers_policies_load_neither_torch_nor_numba():
     program = "from tests.admission.test_live import *; import sys; one_link(policy='dsara'); ask(one_link(), 1)"
     loaded = subprocess.check_output(

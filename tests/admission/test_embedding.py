@@ -50,6 +50,7 @@ def test_nor_does_one_in_an_overloaded_scenario(policy, scenario, rate):
     assert 5 < play_and_validate(workload, admission(policy)) < sum(len(batch) for _, batch in workload.windows)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.data())
 def test_on_an_idle_network_the_default_admits_just_what_is_feasible(data):
@@ -74,6 +75,7 @@ def test_the_kernel_gives_the_same_compiled_and_as_python(data, method):
     np.testing.assert_equal(tuple(run_kernel(*arguments)), tuple(kernel.embed(*arguments)))
 
 
+@pytest.mark.slow
 def test_a_busy_kernel_has_itself_compiled_and_goes_on_answering(monkeypatch):
     started = []
     monkeypatch.setattr(compiling, "_INTERPRETED_SECONDS", 0)

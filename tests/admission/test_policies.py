@@ -40,6 +40,7 @@ def admitted_names(played, policy):
     return names
 
 
+@pytest.mark.slow
 def test_the_learned_policies_beat_node_ranking_and_the_default_nears_the_bound():
     nr, sara, dsara, default = (plain("paper", name)["profit"] for name in ("nr", "sara", "dsara", "default"))
     assert sara > 1.12 * nr and dsara > 1.15 * nr
@@ -62,6 +63,7 @@ def test_the_default_decides_by_earlier_requests_alone():
     assert short[:29] == full[:29] and short[29] == full[29][: len(short[29])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(25, 5), (5, 20)])
 def test_the_default_follows_a_change_of_load(before, after):
     """After five mean durations it earns what it would have, had the load always been the new one."""
@@ -117,6 +119,7 @@ def test_a_policy_that_fails_is_counted_and_requests_are_admitted_as_they_fit():
     assert deciding.decisions.fallbacks["tested"] == 1 + len(short.windows[0][1])
 
 
+@pytest.mark.slow
 def test_the_environment_passes_gymnasiums_checker_and_rewards_better_weights():
     env = gymnasium.make("flowhelm/SliceAdmission-v0")
     assert isinstance(env.unwrapped, environment.SliceAdmission)

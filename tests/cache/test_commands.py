@@ -29,6 +29,7 @@ def popular_among_scans(tmp_path):
     return write_keys(tmp_path / "keys.txt", keys)
 
 
+@pytest.mark.slow
 def test_simulate_prints_a_line_for_each_policy_as_it_was_typed():
     names = ["LRU", *ALL, f"{EXAMPLES}/least_used.py:LeastUsed"]
     options = [f"--policy={name}" for name in names]
@@ -73,6 +74,7 @@ def test_simulate_says_what_is_wrong(tmp_path, arguments, message):
         run("simulate", write_keys(tmp_path / "keys", range(20)), *arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [["--from-scratch", "--made-up=2", "--steps=90"], ["--policy=agent", "--steps=400"]]
 )
@@ -86,6 +88,7 @@ def test_train_fits_a_trace_and_its_card_says_how(tmp_path, popular_among_scans,
     assert str(tmp_path) not in card.model_dump_json()
 
 
+@pytest.mark.slow
 def test_the_same_seed_trains_the_same_model_and_the_held_out_part_changes_nothing(tmp_path):
     rows, models = PACKETS.read_text().splitlines(), []
     for ending in rows[-50:], [re.sub("beat|web", "other", row) for row in rows[-50:]]:
@@ -112,6 +115,7 @@ def test_train_refuses_a_cache_that_never_fills(tmp_path):
     assert not [*tmp_path.glob("*.onnx")]
 
 
+@pytest.mark.slow
 def test_explain_finds_a_feature_that_tells_the_popular_keys(tmp_path, popular_among_scans):
     plot = tmp_path / "heat.png"
     lines = run("explain", popular_among_scans, "--size=16", "--steps=200", "--features=1", "--plot", plot)

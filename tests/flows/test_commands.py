@@ -12,6 +12,7 @@ from tests.programs.support import EXAMPLES, command
 lines = partial(commands.records, "elephants")
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_collected_flows_predicts_a_capture(tmp_path):
     heads, sizes, _ = read_flows(EXAMPLE)
     collected.append(tmp_path / "flows.csv", heads, sizes)
@@ -44,6 +45,7 @@ def test_the_example_classifier_is_evaluated_beside_a_baseline():
     assert rows[0]["mcc"] > 0.7 > rows[1]["mcc"]
 
 
+@pytest.mark.slow
 def test_a_cut_off_capture_is_predicted_and_another_file_refused(tmp_path):
     (tmp_path / "cut.pcap").write_bytes(pcap(traffic(3))[:-10])
     result = command("flowhelm", "elephants", "predict", tmp_path / "cut.pcap")

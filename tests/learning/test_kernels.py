@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 CALLER = """
 from callee import step
 from flowhelm.learning.kernels import compiled
@@ -13,6 +15,7 @@ print(run(), sum(run.stats.cache_hits.values()))
 """
 
 
+@pytest.mark.slow
 def test_a_cached_loop_follows_a_change_in_what_it_calls(tmp_path):
     (tmp_path / "caller.py").write_text(CALLER)
 

@@ -295,6 +295,7 @@ def test_any_tree_is_fitted_to_its_audience_and_its_delay_bound(cables, random, 
 _steps = st.tuples(st.sampled_from(["join", "join", "leave", "wait", "cut", "restart"]), st.integers(0, 99))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(connected_edges(most=7), st.lists(_steps, min_size=6, max_size=14))
 def test_through_any_history_members_get_each_packet_once_and_nothing_is_left_behind(edges, steps):

@@ -1,3 +1,5 @@
+import pytest
+
 from controller_apps.multicast import worker
 from controller_apps.multicast.worker import Job, Task, Worker
 
@@ -13,6 +15,7 @@ def solve(problem, seconds):
 """
 
 
+@pytest.mark.slow
 def test_a_solver_that_crashes_or_hangs_fails_its_job_and_the_next_one_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "_GRACE_SECONDS", 0.5)
     (tmp_path / "moody.py").write_text(SOLVER)

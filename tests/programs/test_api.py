@@ -8,6 +8,8 @@ import pytest
 from flowhelm.core.errors import InputError
 from tests.programs.support import command, http_request
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_route_needs_the_token_which_is_private_and_lasts(launch, tmp_path):
     controller = launch("controller_apps.slicing")

@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from mininet_scripts.system import wait_until
 from tests.programs.support import EXAMPLES, command, free_port, http_request, shake_hands
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def authority(tmp_path):

@@ -9,6 +9,8 @@ import pytest
 from mininet_scripts.system import wait_until
 from tests.programs.support import command, free_port, shake_hands
 
+pytestmark = pytest.mark.slow
+
 RYU_APP = """
 from ryu import cfg
 from ryu.base import app_manager

@@ -20,6 +20,7 @@ from tests.programs.support import BIN, EXAMPLES, free_port
 run, rows_of = partial(commands.run, "rate"), partial(commands.records, "rate")
 
 
+@pytest.mark.slow
 def test_simulate_compares_policies_on_a_trace_and_plots_them(tmp_path):
     own = f"{EXAMPLES}/keep_queue.py:KeepQueue"
     names, link = ["default", "Cubic", own], ["--trace", EXAMPLES / "radio.trace", "--rtt", "40ms"]
@@ -77,6 +78,7 @@ def test_bad_input_names_its_cause(arguments, message, monkeypatch):
         run(*arguments.replace("PORT", str(free_port())).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", [[], ["--udp"]])
 def test_send_and_receive_move_a_file_and_load_nothing_heavy(tmp_path, transport):
     data, address = random.Random(0).randbytes(2_000_000), f"127.0.0.1:{free_port()}"
@@ -110,6 +112,7 @@ def test_udp_goes_on_when_its_policy_hangs(tmp_path):
     assert (tmp_path / "out").read_bytes() == data
 
 
+@pytest.mark.slow
 def test_a_sender_that_is_killed_leaves_no_file(tmp_path):
     address, program = f"127.0.0.1:{free_port()}", [BIN / "flowhelm", "rate"]
     with subprocess.Popen([*program, "receive", address, tmp_path / "out"], stderr=subprocess.PIPE) as receiver:
@@ -125,6 +128,7 @@ def test_a_sender_that_is_killed_leaves_no_file(tmp_path):
     assert receiver.returncode == 1 and not list(tmp_path.glob("*out"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [["aurora", "--steps=1", "--history=3"], ["default", "--generations=2", f"--trace={EXAMPLES}/radio.trace"]],

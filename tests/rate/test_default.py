@@ -63,6 +63,7 @@ def test_flows_that_arrive_in_turn_soon_share_alike(has_controller, least):
     assert jain_index(outcome.delivery(np.array([5.7, 6.2]))[:, 0].tolist()) > least
 
 
+@pytest.mark.slow
 def test_a_newcomer_that_mistook_the_queue_for_the_path_learns_better():
     link, random = steady(jitter=0.001, burst=2), np.random.default_rng(1)
     for seed in range(6):
@@ -128,6 +129,7 @@ def test_any_history_gives_a_finite_rate(history, name):
         assert name != "default" or not seen.share or pace.rate <= seen.share
 
 
+@pytest.mark.slow
 def test_it_beats_aurora_on_a_real_radio_link(shared_data):
     capacity = read_trace(shared_data / "links/mahimahi/Verizon-LTE-short.down.xz")
     ours, aurora = (simulate(Case(Link(capacity, 0.04, 200), 140, [Sender(name)])) for name in ("default", "aurora"))

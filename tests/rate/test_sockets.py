@@ -100,6 +100,7 @@ def test_a_policy_that_fails_leaves_no_cap_and_loses_no_byte(pair, threads, faul
     assert pacing.failure and options(near) == before
 
 
+@pytest.mark.slow
 def test_a_policy_that_hangs_leaves_no_cap_and_holds_up_no_other_flow(pair, monkeypatch):
     monkeypatch.setattr(shim, "LONGEST_DECISION", 0.4)
     (near, far), released, other = pair, threading.Event(), Answering(Pace(500))

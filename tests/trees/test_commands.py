@@ -19,6 +19,7 @@ def write_stp(path, nodes, edges, terminals):
     return path
 
 
+@pytest.mark.slow
 def test_each_file_gets_its_line_or_its_error(tmp_path):
     apart = write_stp(tmp_path / "apart.gr", 4, [(1, 2, 1), (3, 4, 1)], [1, 4])
     result = command("flowhelm", "multicast", "tree", apart, RING, "--time-limit", "0.5", "--json", status=1)
@@ -78,6 +79,7 @@ def test_trees_are_drawn_with_their_names(tmp_path):
     assert all(title in drawing for title in ("ring.stp: cost 22", "ba:200: cost 199", "$alone$.gr: cost 0"))
 
 
+@pytest.mark.slow
 def test_evaluate_covers_the_four_settings_and_the_context(tmp_path):
     found = records("evaluate", "--graphs", 3, "--jobs", 1)
     assert [r["setting"] for r in found if r["solver"] == "default" and not r["gap"]] == ["30%", "50%", "70%", "random"]

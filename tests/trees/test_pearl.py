@@ -19,6 +19,7 @@ from tests.trees.problems import problems, random_problem
 both_forms = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
+@pytest.mark.slow
 @both_forms
 @settings(max_examples=30)
 @given(problem=problems())
@@ -47,6 +48,7 @@ def test_the_posterior_is_a_product_of_gaussians(form):
     assert both[0] / both[1] == pytest.approx(one[0] / one[1] + other[0] / other[1], rel=1e-3, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_shipped_models_come_within_one_percent_in_the_papers_sparsest_setting():
     records = {r["solver"]: r for r in compare(["30%"], ["spt", "pearl-paper", "pearl"], 60, 0, 1, None)}
     assert records["spt"]["gap"] > 0.02
@@ -56,6 +58,7 @@ def test_the_shipped_models_come_within_one_percent_in_the_papers_sparsest_setti
     assert records["pearl-paper"]["gap_before_context"] < records["pearl-paper"]["gap_of_first_row"] / 2
 
 
+@pytest.mark.slow
 def test_the_graph_form_beats_fast_on_larger_graphs_than_it_trained_on():
     large = [random_problem(seed, nodes=80, edges=160, terminals=16) for seed in range(10)]
     pearl, fast = (sum(solve(problem, load(name), 60).cost for problem in large) for name in ("pearl", "fast"))
@@ -64,6 +67,7 @@ def test_the_graph_form_beats_fast_on_larger_graphs_than_it_trained_on():
         solve(large[0], load("pearl-paper"), 1)
 
 
+@pytest.mark.slow
 @both_forms
 def test_training_repeats_itself_and_its_model_solves(form, tmp_path, monkeypatch):
     monkeypatch.setattr("controller_apps.multicast.train._TUNING_PROBLEMS", 3)

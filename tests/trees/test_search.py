@@ -115,6 +115,7 @@ def test_annealing_ends_on_a_tree_and_remembers_the_best(most_cost):
     assert gains > 5
 
 
+@pytest.mark.slow
 @varied
 def test_the_search_and_the_integer_program_agree(most_cost):
     for seed in range(3):

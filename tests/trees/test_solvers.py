@@ -105,6 +105,7 @@ def test_a_wrong_answer_never_passes(edges, message):
         solve(problem, lambda *_: edges, 1)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(problems())
 def test_every_solver_keeps_its_promise(problem):
