@@ -88,7 +88,8 @@ def _most_profit(starts: Floats, ends: Floats, earnings: Floats, needs: Floats, 
     balance: Any = sparse.hstack([changes, sparse.block_diag([steps] * len(units))])
     limits = np.concatenate([np.ones(count), np.repeat(pools[is_scarce] / units, len(moments))])
     gains = np.concatenate([earnings / earnings.max(), np.zeros(balance.shape[0])])
-    best = linprog(-gains, A_eq=balance, b_eq=np.zeros(balance.shape[0]), bounds=np.c_[np.zeros(len(limits)), limits])
+    bounds = np.c_[np.zeros(len(limits)), limits]
+    best = linprog(-gains, A_eq=balance, b_eq=np.zeros(balance.shape[0]), bounds=bounds, method="highs-ipm")
     if best.fun is None:
         raise SetupError(f"the solver found no bound: {best.message}")
     return float(-best.fun * earnings.max())
