@@ -4,7 +4,7 @@ Each thing is looked up when a flow needs it, so a large network costs no more t
 """
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache, partial
 
@@ -23,8 +23,8 @@ _PAIRS_REMEMBERED = 2**10
 class Roads:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        # The rate of steered flows on each link, at the latest reviews.
-        self.explained: deque[Mapping[PortId, float]] = deque([{}], maxlen=_REVIEWS_THAT_THE_LEDGER_LAGS)
+        # The most that steered flows sent on each link, in each of the latest reviews.
+        self._explained = deque([defaultdict[PortId, float](float)], maxlen=_REVIEWS_THAT_THE_LEDGER_LAGS)
         self._known_exits: dict[int, dict[int, int]] = {}
         self.refresh(())
 
@@ -35,10 +35,19 @@ class Roads:
         self.capacity, self.narrowest = cache(self._capacity), cache(self._narrowest)
         self._between = lru_cache(_PAIRS_REMEMBERED)(partial(candidate_paths, self._exits))
 
+    def start_review(self) -> None:
+        self._explained.append(defaultdict(float))
+
+    def explain(self, steered: Mapping[PortId, float]) -> None:
+        """Takes the rate of steered flows on each link. The rest of its load is background."""
+        latest = self._explained[-1]
+        for link, rate in steered.items():
+            latest[link] = max(latest[link], rate)
+
     def background(self, link: PortId) -> float:
         """The ledger's load is older than the flows' rates, so it may still hold some that have since left."""
         load = self._fabric.ledger.load(link)
-        return load and max(load - max(rates.get(link, 0) for rates in self.explained), 0)
+        return load and max(load - max(rates.get(link, 0) for rates in self._explained), 0)
 
     def is_busy(self, link: PortId) -> bool:
         return self._fabric.ledger.load(link) >= _BUSY * self.capacity(link)

@@ -171,7 +171,7 @@ class Steering:
         if now - self._reviewed >= REVIEW_SECONDS:
             self._reviewed, self._predictions_left = now, _PREDICTIONS_WEIGHED_A_REVIEW
             self._tracks.clear_away({watch.track for watch in self._watches.values()}, now)
-            self.roads.explained.append(self._carried())
+            self.roads.start_review()
             self._weigh()
             for dpid in self._by_switch:
                 if (channel := self._fabric.channels.get(dpid)) and self._counting.get(dpid) is not channel:
@@ -204,23 +204,18 @@ class Steering:
             elif now - watch.heavy_at >= (_SECONDS_UNTIL_LIGHT if watch.track.is_bulk else _SECONDS_TO_PROVE_ITSELF):
                 self._release(flow)
 
-    def _carried(self) -> dict[PortId, float]:
-        rates = defaultdict[PortId, float](float)
-        for watch in self._watches.values():
-            for link in watch.track.path:
-                rates[link] += watch.flow.rate
-        return rates
-
     def _weigh(self) -> dict[FlowId, float]:
         """Brings the loads up to date with what each heavy flow would send if it could.
 
         One that has its part of a saturated link is held back by it, and would take a whole path.
         """
-        roads, carried, now = self.roads, self._carried(), self._clock()
-        largest = defaultdict[PortId, float](float)
+        roads, now = self.roads, self._clock()
+        carried, largest = defaultdict[PortId, float](float), defaultdict[PortId, float](float)
         for watch in self._watches.values():
             for link in watch.track.path:
+                carried[link] += watch.flow.rate
                 largest[link] = max(largest[link], watch.flow.rate)
+        roads.explain(carried)
         saturated = {
             link for link, rate in carried.items() if rate + roads.background(link) >= _SATURATED * roads.capacity(link)
         }

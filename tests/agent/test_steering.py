@@ -128,12 +128,16 @@ def test_colliding_elephants_are_steered_apart_and_no_packet_is_lost_meanwhile()
 
 def test_flows_are_parted_on_their_agents_word_before_their_own_rules_have_counted():
     world = Herd()
-    ports = world.colliding(2)
+    ports, shared = world.colliding(2), world.way(5000)[0]
     for rate in (CAPACITY // 8, CAPACITY // 2):
         for port in ports:
             world.start(port, rate)
         world.run(TICK_SECONDS)
     assert world.way(ports[0]) != world.way(ports[1])
+    for seconds in (0, 1):  # What they sent there together reaches the ledger later, and is no background.
+        counters = {shared.number: PortCounters(0, seconds * CAPACITY // 8)}
+        world.fabric.ledger.measure(1, counters, world.now + 100 + seconds)
+    assert world.elephants.steering.roads.background(shared) == 0
 
 
 @pytest.mark.slow
