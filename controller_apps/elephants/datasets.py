@@ -1,17 +1,16 @@
 """Labelled flows from captures and collected files, and the ways to split them."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowhelm.core.files import read_chunks
+from flowhelm.core.files import read_start
 from flowhelm.learning.seeding import stream
 from switch_models.flows import collected
-from switch_models.flows.captures import MAX_CAPTURE_BYTES, is_capture
+from switch_models.flows.captures import is_capture
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.records import Flows, Records, shorten
 
@@ -35,9 +34,8 @@ def load(paths: Sequence[Path], packets: int) -> DataSet:
 
 
 def _read(path: Path, packets: int) -> Flows:
-    with closing(read_chunks(path, MAX_CAPTURE_BYTES)) as chunks:
-        if is_capture(next(chunks)):
-            return read_flows(path, packets)
+    if is_capture(read_start(path)):
+        return read_flows(path, packets)
     flows = collected.read(path)
     return flows._replace(heads=shorten(flows.heads, packets))
 
