@@ -41,4 +41,5 @@ def test_it_dials_a_switch_that_listens_and_drops_one_that_answers_no_echo(launc
         with listener.accept()[0] as switch:
             switch.settimeout(10)
             heard = b"".join(iter(lambda: switch.recv(100), b""))
+    assert heard.isascii()  # Or Mininet's check of the port would crash.
     assert list(heard[1::8]) == [0, 2, 2, 2]  # A hello, and three echo requests.

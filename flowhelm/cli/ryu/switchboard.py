@@ -51,6 +51,8 @@ def _claim_nothing(message: bytes) -> bool:
 class Line(Datapath, asyncio.Protocol):
     """One switch. `claim` sees each message first, on the switchboard's thread, and may keep it from the apps."""
 
+    xid: int
+
     def __init__(self, switchboard: Switchboard, connection: socket.socket, address: tuple[str, int]) -> None:
         self._switchboard, self._connection, self.address = switchboard, connection, address
         self.claim: Callable[[bytes], bool] = _claim_nothing
@@ -76,7 +78,7 @@ class Line(Datapath, asyncio.Protocol):
 
     def set_xid(self, msg: Any) -> int:
         """The upper half is the fabric's."""
-        self.xid: int = (self.xid + 1) % 2**31
+        self.xid = (self.xid + 1) % 2**31
         msg.set_xid(self.xid)
         return self.xid
 
@@ -84,6 +86,7 @@ class Line(Datapath, asyncio.Protocol):
         self._transport: asyncio.Transport = transport
         super().__init__(self._connection, self.address)
         self._connection.setblocking(False)
+        self.xid = 0  # Mininet tries the port with telnet, and crashes on a hello that is not valid UTF-8.
         self.send_msg(self.ofproto_parser.OFPHello(self))
         if self.max_unreplied_echo_requests:
             self._send_echo()
