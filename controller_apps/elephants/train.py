@@ -38,6 +38,8 @@ class Course(NamedTuple):
         """To choose among seeds takes half of the connections that are not learned from."""
         learned, rest = split(data.flows.heads, "random", recipe.seed)
         tuned = rest & (lots(data.flows.heads, recipe.seed, "tuning") < needs_tuning / 2)
+        if needs_tuning and len(np.unique(data.flows.sizes[tuned] > recipe.elephant_bytes)) < 2:
+            raise InputError("too few flows for --seeds: those kept to choose a model by must have elephants and mice")
         return cls(data, recipe, credit, learned, tuned, rest & ~tuned)
 
     def labelled(self, chosen: Mask) -> tuple[Records, Mask]:

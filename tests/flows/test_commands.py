@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 
+from flowhelm.core.errors import InputError
 from switch_models.flows import collected
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.preclassifier import PRECLASSIFIERS
@@ -32,6 +33,9 @@ def test_a_model_trained_on_collected_flows_predicts_a_capture(tmp_path):
 def test_several_seeds_are_chosen_among_on_flows_that_are_neither_learned_nor_tested(tmp_path):
     options = "train", EXAMPLE, "--threshold=9000", "--method=trees", "--jobs=1", "--out", tmp_path / "m.onnx"
     (tmp_path / "m.pre.onnx").touch()
+    with pytest.raises(InputError, match="too few flows for --seeds"):
+        lines(*options, "--seeds=2")
+    options += ("--seed=2",)
     (alone,), (chosen,) = lines(*options), lines(*options, "--seeds=2")
     assert 0 < chosen["flows"] < alone["flows"]
     assert lines("evaluate", EXAMPLE, "--policy", tmp_path / "m.onnx")[0]["flows"] == alone["flows"]
