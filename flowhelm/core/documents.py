@@ -49,11 +49,12 @@ def read_mapping(path: Path) -> dict[str, Any]:
     try:
         content = parse_json(raw) if path.suffix.lower() == ".json" and raw.strip() else parse_yaml(raw)
     except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        line = b"".join(raw.splitlines()[number : number + 1]).decode(errors="replace")
+        # libyaml puts the end of a file on a line of its own.
+        lines = raw.splitlines()[: error.problem_mark.line + 1 if error.problem_mark else 1]
+        line = lines[-1].decode(errors="replace")
         # The cause is often a tab or another character that cannot be seen.
         shown = "" if line.isprintable() else f": {excerpt(line, 40)}"
-        raise InputError(f"{path}, line {number + 1}: {error.problem}{shown}") from None
+        raise InputError(f"{path}, line {len(lines)}: {error.problem}{shown}") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{path}: not UTF-8 text") from None
     except ValueError as error:

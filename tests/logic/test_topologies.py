@@ -110,7 +110,7 @@ def test_graph_files(tmp_path, suffix, write):
         (".yaml", "switches:\n  a:\n  a:\n", "net.yaml, line 3: 'a' is given twice"),
         (".yaml", "switches: {a: {dpid: 2}, b: {}}", "the dpid 2 is used twice"),
         (".yaml", "switches: [a]\nhosts: {'$(x)': a}", "hosts"),
-        (".yaml", "switches: [a\n", "net.yaml, line 2"),
+        (".yaml", "switches: [a\n", "net.yaml, line 1"),
         (".yaml", "", "switches: Field required"),
         (".yaml", "a b", "expected lines of"),
         (".yaml", b"\xff\x00\x01", "not UTF-8"),
