@@ -4,13 +4,14 @@ import pytest
 
 from benchmarks import __main__ as table
 from benchmarks import readers
-from benchmarks.table import Places, Row, peer
+from benchmarks.table import Places, Row, peer, print_rows
 
 ROW = Row("trees", "Python", "a ring", 2, "ms", "theirs", 5)
 
 
-def test_a_ratio_above_one_means_that_flowhelm_is_the_better():
-    assert table.cells(ROW) == ["trees", "Python", "a ring", "2 ms", "theirs", "5 ms", "2.5"]
+def test_a_ratio_above_one_means_that_flowhelm_is_the_better(capsys):
+    print_rows([ROW])
+    assert " ".join(capsys.readouterr().out.splitlines()[1].split()) == "trees Python a ring 2 ms theirs 5 ms 2.5"
     assert ROW._replace(more_is_better=True).ratio == 0.4
     assert (ROW._replace(ours=0).ratio, ROW._replace(ours=0, theirs=0).ratio) == (math.inf, 1)
 
