@@ -39,6 +39,7 @@ _HEAVY_LOSS = 0.12
 _PROVEN_SHARE = 0.85
 _CROWDED_QUEUE, _CROWDED_SECONDS = 0.012, 0.3
 _STEADY, _STEADY_QUEUE = 0.1, 0.015  # Burstiness and seconds. A radio link has more of one or the other.
+_NEWCOMER_SECONDS, _RATE_AFTER_ARRIVAL = 12.0, 0.75
 _NOISE = 0.001  # Seconds of queue that a fast flow must not take for congestion.
 _HIDDEN_QUEUE = 0.008  # More than a few flows of this policy keep between them.
 _FIRST_GAIN = 7.0  # Packets in each RTT.
@@ -74,6 +75,7 @@ class State:
     crowded: float = 0.0  # and with a long, smooth one.
 
     minds_newcomers: float = 0.0  # 0 in training, which leaves out the drains for their sake.
+    since_arrival: float = 0.0  # Its own, or another's that took a part of its rate.
     first_drain_at: float = 0.0  # Soon after the start, which others' packets may have kept from the base RTT.
     drains_until: float = 0.0
     verdict_at: float = 0.0  # When the last ACK of that drain is in.
@@ -105,6 +107,9 @@ def observe(state: Any, interval: Interval) -> None:
         state.rate = interval.rate
         state.rtt = state.first_rtt = state.base_rtt = state.next_base_rtt = interval.rtt
     seconds = interval.seconds
+    state.since_arrival = (
+        0.0 if state.rate < _RATE_AFTER_ARRIVAL * state.best_delivery else state.since_arrival + seconds
+    )
     state.base_rtt_age += seconds / (8 if state.rtts_competing else 1)
     if state.base_rtt_age > _BASE_RTT_SECONDS:  # The route may have become longer.
         state.base_rtt, state.next_base_rtt, state.base_rtt_age = state.next_base_rtt, interval.rtt, 0.0
@@ -232,7 +237,8 @@ def _watch_for_rivals(state: Any, interval: Interval) -> None:
     if not state.verdict_at:
         period = (1.0 if is_crowded and not state.rtts_competing else 4.0) * (1 if state.horizon < 0.15 else 4)
         # A newcomer takes the others' queue for part of the path, and so more than its share, until all drain at once.
-        may_hide_rtt = state.minds_newcomers > 0 and state.burstiness < _STEADY and state.usual_queue < _STEADY_QUEUE
+        is_steady = state.burstiness < _STEADY and state.usual_queue < _STEADY_QUEUE
+        may_hide_rtt = state.minds_newcomers > 0 and is_steady and state.since_arrival < _NEWCOMER_SECONDS
         has_cause = is_crowded or state.rtts_competing or state.has_lost or may_hide_rtt
         is_due = interval.time % period < interval.seconds and has_cause
         if is_due or 0 < state.first_drain_at < interval.time:

@@ -67,9 +67,14 @@ def test_flows_that_arrive_in_turn_soon_share_alike(has_controller, least):
 def test_a_newcomer_that_mistook_the_queue_for_the_path_learns_better():
     link, random = steady(jitter=0.001, burst=2), np.random.default_rng(1)
     for seed in range(6):
-        starts = [0, *np.cumsum(random.uniform(1, 3, 2))]
+        starts = [0, *np.cumsum(random.uniform(1, 3, 2) + 15 * (seed > 3))]
         outcome = simulate(Case(link, starts[-1] + 9, [Sender("default", start) for start in starts], seed))
         assert jain_index(outcome.delivery(starts[-1] + np.array([2, 9]))[:, 0].tolist()) > 0.988
+
+
+def test_a_flow_that_stays_alone_stops_draining():
+    outcome = simulate(Case(steady(rtt=0.06), 30, [Sender("default")]))
+    assert outcome.delivery(np.array([14, 30]))[0, 0] > 0.99 * 20 * MEGABIT
 
 
 @pytest.mark.parametrize("has_controller", [True, False])
