@@ -1,5 +1,6 @@
 """The one config file: a section for the controller itself, and one for each app, which its `Settings` checks."""
 
+import os
 import pkgutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,7 +17,8 @@ _FILE_SUFFIXES = (".onnx", ".py", ".yaml", ".yml", ".json", ".graphml", ".gml")
 
 
 def _path_beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "") / path.expanduser()
+    # `Path.expanduser` would fail on a `~` that names no user.
+    return Path(info.context or "") / os.path.expanduser(path)  # noqa: PTH111
 
 
 def _name_beside_config(name: str, info: ValidationInfo) -> str:

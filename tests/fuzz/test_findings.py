@@ -34,6 +34,11 @@ def test_an_odd_name_in_a_config_gets_a_short_message(write):
         read_mapping(Path("a\0.yaml"))
 
 
+def test_a_tilde_that_names_no_user_is_part_of_a_files_name(write):
+    path = write("controller: {topology: ~campus.yaml}")
+    assert Config(path).sections["controller"].topology == str(path.with_name("~campus.yaml"))
+
+
 def test_anchors_and_merges_work_as_in_other_yaml(write):
     text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}\nd: *a\n---\n"
     mapping = read_mapping(write(text))
