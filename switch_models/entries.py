@@ -1,5 +1,6 @@
 """What a switch holds, as immutable values: rules, groups and meters."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -147,6 +148,11 @@ class Meter:
 
 
 Entry = Rule | Group | Meter
+
+
+def groups_used_by(entry: Entry) -> Iterator[Key]:
+    for part in entry.buckets if isinstance(entry, Group) else [entry] if isinstance(entry, Rule) else ():
+        yield from (Group(action.group, ()).key for action in part.actions if isinstance(action, ToGroup))
 
 
 class Change(NamedTuple):

@@ -232,6 +232,11 @@ def is_ours(entry: Entry) -> bool:
     return entry.cookie & COOKIE_MARK_MASK == COOKIE_MARK
 
 
+def is_shared(entry: Entry | None) -> bool:
+    """A port's groups are used by the rules of slices, trees and elephants too."""
+    return isinstance(entry, Group) and entry.id not in TREE_GROUP_IDS
+
+
 def stage_of(entry: Entry) -> Stage:
     if not isinstance(entry, Rule):
         return Stage.METERS_AND_GROUPS

@@ -13,9 +13,9 @@ from functools import partial
 from typing import NamedTuple
 
 from controller_apps.fabric.channel import Channel
-from switch_models.entries import Change, Counted, Entry, Key, Rule
+from switch_models.entries import Change, Counted, Entry, Key, Rule, groups_used_by
 from switch_models.notation import format_entry
-from switch_models.pipeline import Owner, is_ours, stage_of
+from switch_models.pipeline import Owner, is_ours, is_shared, stage_of
 
 log = logging.getLogger("fabric")
 
@@ -195,6 +195,12 @@ class Reconciler:
         if tables.unconfirmed:
             self._dirty[dpid].update(entries)  # It has stalled, and catches up in a later round.
             return
+        if any(new is None and is_shared(tables.installed.get(key)) for key, new in entries.items()):
+            # A switch would delete the rules that use a group along with it. So it waits for a later audit.
+            used = {
+                key for held in tables.installed.values() if held.key not in entries for key in groups_used_by(held)
+            }
+            entries = {key: new for key, new in entries.items() if key not in used}
         changes = [Change(old, new) for key, new in entries.items() if (old := tables.installed.get(key)) != new]
         for key, entry in entries.items():
             _record(tables.installed, key, entry)
@@ -229,7 +235,8 @@ class Reconciler:
         for key in tables.sent_during_audit or ():
             _record(actual, key, tables.installed.get(key))
         if tables.is_read and (drift := _differences(actual, tables.installed)):
-            log.warning("switch %016x: repairing %d entries that something else changed", dpid, len(drift))
+            one = format_entry(actual.get(key := next(iter(drift))) or tables.installed[key])
+            log.warning("switch %016x: repairing %d entries that something else changed: %s", dpid, len(drift), one)
         wanted = self._wanted[dpid]
         if stale := _differences(actual, wanted):
             self._dirty[dpid] |= stale

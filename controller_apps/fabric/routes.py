@@ -11,9 +11,11 @@ from controller_apps.fabric.calls import Call
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.hosts import Address, Host, group_mac
 from controller_apps.fabric.journey import Journey, follow
-from flowhelm.core.errors import InputError
+from flowhelm.core.errors import InputError, RefusedError
 from switch_models.datapath import Packet
 from switch_models.entries import Counted, Entry
+
+MOST_ENTRIES_SHOWN = 500_000
 
 Protocol = Literal["icmp", "tcp", "udp"]
 TransportPort = Annotated[int, Query(ge=0, le=65535)]
@@ -30,7 +32,7 @@ def build_router(fabric: Fabric, call: Call) -> APIRouter:
     @router.get("/flows")
     def flows(switch: str | None = None) -> list[views.TablesView]:
         """The rules, groups and meters that the switches hold now, with owners and counters."""
-        dpids = call(lambda: [fabric.network.find_switch(switch).dpid] if switch else sorted(fabric.network.switches))
+        dpids = call(lambda: [fabric.network.find_switch(switch).dpid] if switch else _all_switches(fabric))
         tables = read_tables(fabric, call, dpids)
         return [call(partial(views.tables_view, fabric, dpid, tables.get(dpid))) for dpid in dpids]
 
@@ -64,6 +66,12 @@ def build_router(fabric: Fabric, call: Call) -> APIRouter:
         return call(lambda: views.trace_view(fabric, walk(), summary, None if group else destination, tables))
 
     return router
+
+
+def _all_switches(fabric: Fabric) -> list[int]:
+    if (count := sum(len(fabric.reconciler.installed(dpid)) for dpid in fabric.channels)) > MOST_ENTRIES_SHOWN:
+        raise RefusedError(f"the switches hold {count:,} entries, over the limit of {MOST_ENTRIES_SHOWN:,}: name one")
+    return sorted(fabric.network.switches)
 
 
 def _addresses(fabric: Fabric, hosts: dict[str, Host]) -> list[Address]:

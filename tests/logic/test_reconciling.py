@@ -2,8 +2,10 @@ from itertools import permutations
 
 import pytest
 
-from switch_models.entries import Group, Meter, Output, Rule
-from switch_models.pipeline import Owner, Table
+from controller_apps.fabric.routes import build_router
+from flowhelm.core.errors import RefusedError
+from switch_models.entries import Group, Meter, Output, Rule, ToGroup
+from switch_models.pipeline import GroupBlock, Owner, Table
 from tests.logic.world import World, mac, ring
 
 
@@ -113,6 +115,28 @@ def test_a_stalled_switch_holds_up_the_others_only_briefly_and_catches_up():
     world.switches[3].stalled = False
     world.run(0.3)
     assert world.send(3, 10)[0] == [world.hosts[10]]
+
+
+def test_a_ports_group_stays_for_as_long_as_another_owners_rule_uses_it(caplog):
+    world = World(ring(3))
+    near, far = world.cables[0]
+    group, owner = GroupBlock.ROUTE_IF_DOWN + near.number, Owner(9, 1)
+    rule = owner.rule(Table.ELEPHANT_PATH, 1, ToGroup(group))
+    world.fabric.reconciler.declare(owner, [(near.dpid, rule)])
+    world.set_up((near, far), False)
+    world.set_up([near], True)  # It may lead anywhere now, so it loses a link's entries.
+    world.run(4)
+    assert rule.key in world.switches[near.dpid].entries and "repairing" not in caplog.text
+    world.fabric.reconciler.withdraw(owner)
+    world.run(4)
+    assert ("group", group) not in world.switches[near.dpid].entries
+
+
+def test_all_tables_of_too_large_a_network_are_refused(monkeypatch):
+    monkeypatch.setattr("controller_apps.fabric.routes.MOST_ENTRIES_SHOWN", 50)
+    routes = build_router(World(ring(3)).fabric, lambda function: function()).routes
+    with pytest.raises(RefusedError, match="limit of 50: name one"):
+        next(route for route in routes if route.name == "flows").endpoint()
 
 
 def test_a_rule_must_fit_the_pipeline_and_have_one_owner():

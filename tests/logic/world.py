@@ -11,7 +11,7 @@ from controller_apps.slicing.request import SliceRequest
 from controller_apps.slicing.slices import Slices
 from flowhelm.core.store import Store
 from switch_models.datapath import Datapath
-from switch_models.entries import CONTROLLER, Counted, Rule
+from switch_models.entries import CONTROLLER, Counted, Rule, groups_used_by
 from switch_models.pipeline import is_ours
 from switch_models.queues import describe_queues
 from topologies.model import default_address
@@ -58,6 +58,12 @@ class FakeSwitch:
         self._datapath = None
         if entry is None:
             self.entries.pop(key, None)
+            if key[0] == "group":  # OpenFlow deletes the rules that use it.
+                users = [
+                    rule for rule in self.entries.values() if isinstance(rule, Rule) and key in groups_used_by(rule)
+                ]
+                for rule in users:
+                    del self.entries[rule.key]
         else:
             self.entries[key] = entry
 
