@@ -155,8 +155,7 @@ class FabricApp(OSKenApp):
     def _tick(self) -> None:
         self._read()  # So that nothing that has been answered is taken for silence.
         for connection in self._connections.values():
-            if connection.is_dead:
-                connection.datapath.hang_up()
+            connection.tick()
         self.fabric.tick()
 
     def _current(self, datapath: Any) -> Connection | None:

@@ -1,7 +1,6 @@
 """The `Channel` to a real switch: pairs its replies and errors with the requests that they answer."""
 
 import struct
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from switch_models.entries import Change, Counted, Rule
 from switch_models.openflow import encode_change, encode_packet_out, serialize
 from switch_models.pipeline import COOKIE_MARK, COOKIE_MARK_MASK
 
-_SECONDS_UNTIL_DEAD = 30
+_TICKS_UNTIL_DEAD = 200
 _XIDS = range(2**31, 2**32)  # The launcher hands other apps the lower half.
 _HEADER = struct.Struct("!xB2xI")
 _MULTIPART = struct.Struct("!10xH4x")
@@ -42,7 +41,7 @@ class Connection:
         self._requests: dict[int, _Request] = {}
         self._unconfirmed = range(0)  # The ids of the last changes. No more are sent until those are confirmed.
         self._errors: dict[int, str] = {}
-        self._last_reply = time.monotonic()
+        self._silent_ticks = 0
         self._xid = _XIDS.start
 
     def apply(self, changes: Sequence[Change], done: Callable[[Mapping[Change, str]], None]) -> None:
@@ -90,7 +89,7 @@ class Connection:
         return kind in _ANSWERS and (xid in self._requests or xid in self._unconfirmed)
 
     def on_answer(self, message: bytes) -> None:
-        self._last_reply = time.monotonic()
+        self._silent_ticks = 0
         kind, xid = _HEADER.unpack_from(message)
         if not (request := self._requests.get(xid)):
             if kind == ofp.OFPT_ERROR:
@@ -110,9 +109,11 @@ class Connection:
             self.datapath.send_at_once(b"".join(self._outbox))
             self._outbox.clear()
 
-    @property
-    def is_dead(self) -> bool:
-        return time.monotonic() - self._last_reply > _SECONDS_UNTIL_DEAD
+    def tick(self) -> None:
+        """Ticks, and not the clock, so that a controller that was busy does not blame the switch."""
+        self._silent_ticks += 1
+        if self._silent_ticks > _TICKS_UNTIL_DEAD:
+            self.datapath.hang_up()
 
     def _ask(self, question: bytes, read: Callable[[bytes], Iterable[Any]], done: Callable[[list[Any]], None]) -> None:
         (xid,) = self._take_xids(1)

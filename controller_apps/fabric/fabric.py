@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import ExitStack
 from functools import partial
 
 from controller_apps.fabric import rules
@@ -168,12 +169,11 @@ class Fabric:
             self.hosts.changed = set()
             self._forwarding.follow_hosts(moved)
             self._stored_hosts.save_soon({mac: self.hosts.by_mac.get(mac) for mac in moved})
-        for callback in [
-            *self.on_network_change * bool(touched),
-            *self.on_host_change * bool(moved),
-            *self.on_catch_up,
-        ]:
-            callback()
+        hooks = [*(self.on_network_change if touched else ()), *(self.on_host_change if moved else ())]
+        # Each runs even if one before it fails, because no app is told of a change twice.
+        with ExitStack() as stack:
+            for hook in reversed(hooks + self.on_catch_up):
+                stack.callback(hook)
 
     def owner_name(self, owner: Owner | None) -> str:
         if owner is None:

@@ -33,7 +33,8 @@ def progress(what: str, total: float | None = None, unit: str = "steps", is_show
 def compiling(what: str) -> Iterator[None]:
     """Says why the block is slow, if it is. From numba's cache it is not."""
     notice = threading.Timer(_PATIENCE_SECONDS, tqdm.write, [f"Compiling {what}, once on this machine ...", sys.stderr])
-    notice.start()
+    if multiprocessing.parent_process() is None:  # Else it would write across the sweep's bar.
+        notice.start()
     try:
         yield
     finally:

@@ -99,9 +99,6 @@ class Records(Generic[T]):
     def save_soon(self, values: Mapping[str, T | None]) -> None:
         self._save(values, self._store.write_soon)
 
-    def replace(self, values: Mapping[str, T]) -> None:
-        self.save_soon({**dict.fromkeys(self._stored), **values})
-
     def _save(self, values: Mapping[str, T | None], write: Callable[[str, Mapping[str, str | None]], None]) -> None:
         texts = {key: None if v is None else self._adapter.dump_json(v).decode() for key, v in values.items()}
         changes = {key: text for key, text in texts.items() if text != self._stored.get(key)}

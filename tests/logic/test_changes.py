@@ -83,6 +83,15 @@ def test_a_change_costs_only_what_it_touches(monkeypatch):
     assert {1, 3} <= set(asked) and len(set(asked)) <= 4 and len(searched) == len(set(searched))
 
 
+def test_an_app_that_fails_keeps_no_change_from_the_others():
+    world, heard = World(ring(3)), []
+    world.fabric.on_network_change += [lambda: 1 / 0, lambda: heard.append(world.fabric.touched)]
+    world.add_port(2)
+    with pytest.raises(ZeroDivisionError):
+        world.pump()
+    assert heard == [{2}]
+
+
 @pytest.mark.slow
 def test_the_compiled_search_agrees_with_the_interpreted_one():
     routing.SEARCH.compile()

@@ -40,7 +40,7 @@ def test_a_description_fits_and_never_claims_queues_that_are_not_there(rates):
 
 def test_records_are_there_after_reopening(tmp_path):
     store = Store(tmp_path / "state.db")
-    Records(store, "numbers", int).replace({"a": 1, "b": 2**64 - 1})
+    Records(store, "numbers", int).save({"a": 1, "b": 2**64 - 1})
     Records(store, "numbers", int).save({"a": None})
     store.close()
     assert Records(Store(tmp_path / "state.db"), "numbers", int).load() == [2**64 - 1]
