@@ -16,7 +16,9 @@ from flowhelm.core.output import AsJson, note, print_json
 
 PARTS = {
     "recovery": "recovery:rows",
-    "scale": "scale:rows",
+    "switches": "many_switches:rows",
+    "testbeds": "large_testbeds:rows",
+    "slices": "many_slices:rows",
     "admission": "admission:rows",
     "trees": "trees:rows",
     "groups": "groups:rows",

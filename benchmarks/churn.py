@@ -1,6 +1,7 @@
 """Whether anything grows while slices, groups, flows, hosts, links and connections come and go, on Open vSwitch."""
 
 import random
+import re
 import statistics
 import time
 from collections import Counter
@@ -78,7 +79,10 @@ class Churn:
     def _replace_a_host(self) -> None:
         host = self._chance.choice(self._hosts)
         port, mac = host.defaultIntf(), (2 << 40 | next(self._serial)).to_bytes(6).hex(":")
-        host.cmd(f"ip link set {port} down; sleep 0.1; ip link set {port} address {mac} up")
+        old_mac = port.updateMAC()
+        host.cmd(f"ip link set {port} down")
+        self._testbed.controller.wait_until(lambda: old_mac not in str(self._testbed.api.get("/network")), "forget it")
+        host.cmd(f"ip link set {port} address {mac} up")
         host.cmd(f"ip route add default dev {port}")
         for other in self._hosts:
             other.cmd("ip neighbour flush all")
@@ -89,7 +93,7 @@ class Churn:
 def sample(testbed: Testbed, agents: Agents) -> Sample:
     """Once all that the cycles made has ended or timed out."""
     wait_until(lambda: not any(map(testbed.api.get, ("/groups", "/elephants", "/paced"))), 20, interval=0.5)
-    time.sleep(1.5)  # Old trees and paths linger.
+    time.sleep(4)  # Old trees and paths linger.
     figures: Sample = {}
     for name, owner in (("controller", testbed.controller), ("agent", agents)):
         family = [process := psutil.Process(owner.process.pid), *process.children(recursive=True)]
@@ -110,7 +114,7 @@ def sample(testbed: Testbed, agents: Agents) -> Sample:
 
 def churn(minutes: float, seed: int, folder: Path) -> Iterator[tuple[Sample, Counter[str]]]:
     testbed = Testbed(load_topology("ba:6"), folder, CAPACITY, CAPACITY, ALL_APPS)
-    testbed.configure(multicast={"stream_timeout": "2s"})
+    testbed.configure(multicast={"stream_timeout": "2s", "query_interval": "2s"})
     with Agents(testbed.controller) as agents:
         work, end = Churn(testbed, random.Random(seed)), time.monotonic() + 60 * minutes
         unreached(permutations(testbed.net.hosts, 2))
@@ -120,8 +124,12 @@ def churn(minutes: float, seed: int, folder: Path) -> Iterator[tuple[Sample, Cou
             figures = sample(testbed, agents)
             note(" ".join(f"{value:.1f}" for value in figures.values()))
             yield figures, work.done.copy()
-    if "Traceback" in (log := testbed.controller.log() + agents.log_file.read_text()):
-        raise RuntimeError(log[log.index("Traceback") :][:4000])
+            if trouble := re.search(
+                "(?s)(Traceback|repairing).*", testbed.controller.log() + agents.log_file.read_text()
+            ):
+                note(trouble[0][:600])
+    if trouble:
+        raise RuntimeError("the logs tell of a crash, or of entries that changed by themselves")
 
 
 def main(minutes: float = 30, seed: int = 0) -> None:

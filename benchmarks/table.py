@@ -52,6 +52,12 @@ class Places(NamedTuple):
         return found
 
 
+def expect(is_true: object, what: str) -> None:
+    """A figure counts only if the work was done right."""
+    if not is_true:
+        raise RefusedError(f"expected that {what}")
+
+
 def print_rows(rows: Iterable[Row]) -> None:
     def figure(value: float, unit: str) -> str:
         return f"{value:,.0f} {unit}" if abs(value) >= 100 else f"{value:.3g} {unit}"

@@ -35,8 +35,6 @@ class Controller:
         self.process.kill()
         self.process.wait()
 
-    close = kill
-
     def log(self) -> str:
         return self.log_file.read_text()
 

@@ -1,6 +1,8 @@
 """A running testbed: Mininet, its queues and UPF hosts, and the controller. Make it inside a sandbox."""
 
 import json
+import re
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -91,6 +93,14 @@ class Testbed:
 
     def entries(self) -> set[str]:
         return {f"{bridge}{entry}" for bridge in self.bridges.values() for entry in emulation.dump_entries(bridge)}
+
+    def rewritten(self, before: set[str], since: float) -> int:
+        """Entries that differ from those, and rules that were written again after a time of `time.monotonic`."""
+        count = len(self.entries() ^ before)
+        for bridge in self.bridges.values():
+            elapsed, rules = time.monotonic() - since, emulation.ovs_ofctl("dump-flows", bridge)
+            count += sum(float(age) < elapsed for age in re.findall(r"duration=([\d.]+)s", rules))
+        return count
 
     def save_tables(self, name: str) -> None:
         lines = (line for b in self.bridges.values() for line in (f"== {b}", *emulation.dump_entries(b, counters=True)))

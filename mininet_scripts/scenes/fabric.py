@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 import socket
 import time
 from collections import Counter
@@ -13,7 +12,6 @@ from typing import Any
 
 import networkx as nx
 
-from mininet_scripts.emulation import ovs_ofctl
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.testbed import Crossing, Testbed
 from mininet_scripts.traffic.capture import Capture
@@ -135,10 +133,4 @@ def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iter
         testbed.restart_controller()
         time.sleep(1)
     yield Check.none("traffic lost when the controller is killed and restarted", stream.lost_ms, "ms")
-    rewritten = len(testbed.entries() ^ before)
-    for bridge in testbed.bridges.values():
-        elapsed = time.monotonic() - killed
-        rewritten += sum(
-            float(age) < elapsed for age in re.findall(r"duration=([\d.]+)s", ovs_ofctl("dump-flows", bridge))
-        )
-    yield Check.none("entries that the restart rewrites", rewritten, "entries")
+    yield Check.none("entries that the restart rewrites", testbed.rewritten(before, killed), "entries")

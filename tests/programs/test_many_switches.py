@@ -5,18 +5,17 @@ import struct
 
 import pytest
 
-from benchmarks.scale import simulate
+from benchmarks.many_switches import measure
 from mininet_scripts.system import wait_until
 from tests.programs.support import free_port, shake_hands
 
 pytestmark = pytest.mark.slow
 
 
-def test_it_converges_follows_a_link_and_rewrites_nothing_in_a_restart(tmp_path):
-    figures = {row.feature: row.ours for row in simulate("ba:40", tmp_path, links=1)}
+def test_it_converges_follows_a_link_and_rewrites_nothing_in_a_restart():
+    figures = {row.feature: row.ours for row in measure("ba:40", links=1, restart=True)}
     assert 0 < figures["entries changed for a link: median"] < figures["rules installed"] / 10
     assert figures["entries changed in the restart"] == 0
-    assert "Traceback" not in (tmp_path / "controller.log").read_text()
 
 
 def test_a_switch_that_talks_nonsense_is_dropped_and_the_others_stay(launch):
