@@ -1,18 +1,23 @@
 # Where python3 is too old, as on Ubuntu 22.04, the set-up installs python3.11 beside it.
 PYTHON ?= $(shell python3 -c 'import sys; print("python3" + ".11" * (sys.version_info < (3, 11)))' 2>/dev/null || echo python3)
 BIN := .venv/bin
+SIDE_BY_SIDE := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 DATA ?= ../shared/data
 # For the dashboard's test. Ubuntu has Chromium only as a snap, so there the test runs if you have installed that.
 BROWSER := $(if $(shell grep -x ID=debian /etc/os-release),chromium)
 
-.PHONY: testbed test check setup system-packages root bench
+.PHONY: testbed test quick-test check setup system-packages root bench
 
 testbed: root setup  ## run every scene on real Open vSwitch
 	$(BIN)/flowhelm testbed run --report testbed-report.html
 
 test: root setup check  ## the checks, then every test
 	@PYTHON=$(PYTHON) sh scripts/install-system-packages.sh $(BROWSER)
-	$(BIN)/pytest
+	$(SIDE_BY_SIDE) -m "not ovs"
+	$(BIN)/pytest -m ovs
+
+quick-test: setup  ## most of the tests, in under a minute and with no root
+	$(SIDE_BY_SIDE) -m "not ovs and not slow"
 
 check: .venv/installed  ## style, types and import rules
 	$(BIN)/ruff check .

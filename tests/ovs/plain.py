@@ -20,14 +20,14 @@ class Plain:
         self.controller = Controller(folder, *map(str, apps))
         self.api = self.controller.api
         datapath = start_open_vswitch(folder)
-        self.controller.wait_until_listening()
         Mininet.inited = True  # Or it would change the machine's sysctls.
         self.net = Mininet(switch=OVSSwitch, controller=None)
-        self.net.addController("c0", RemoteController, ip="127.0.0.1", port=6653)
         for n in range(1, 1 + (size or max(map(max, edges)))):
             switch = self.net.addSwitch(f"s{n}", datapath=datapath, **(options or {}).get(n, {}))
             self.net.addLink(self.net.addHost(f"h{n}"), switch)
         self.cables = [add_cable(self.net, f"s{a}", f"s{b}") for a, b in edges]
+        self.controller.wait_until_listening()
+        self.net.addController("c0", RemoteController, ip="127.0.0.1", port=6653)
         self.net.start()
         for host in self.net.hosts:
             prepare_host(host)

@@ -27,7 +27,7 @@ def installed(tmp_path, monkeypatch):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
     shutil.rmtree(source)
     run(sys.executable, "-m", "venv", environment)
-    run(environment / "bin/pip", "install", *tmp_path.glob("*.whl"))
+    run(environment / "bin/pip", "install", "--no-compile", *tmp_path.glob("*.whl"))
     yield environment / "bin"
     shutil.rmtree(environment)
 

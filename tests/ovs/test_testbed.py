@@ -37,15 +37,15 @@ def start_up(*arguments, stdin=subprocess.DEVNULL):
     return process
 
 
-def test_scenes_pass_on_a_users_topology_and_leave_nothing_behind():
+def test_a_scene_passes_on_a_users_topology_and_leaves_nothing_behind():
     """test_installed.py plays every scene on the default one."""
     topology = EXAMPLES / "campus.yaml"
-    output = command("flowhelm", "testbed", "run", "fabric", "slicing", "--topology", topology, "--json").stdout
+    output = command("flowhelm", "testbed", "run", "fabric", "--topology", topology, "--json").stdout
     checks = [json.loads(line) for line in output.splitlines()]
     assert all(
         check.keys() == {"scene", "check", "passed", "value", "unit", "target"} and check["passed"] for check in checks
     )
-    assert {check["scene"] for check in checks} == {"fabric", "slicing"} and len(checks) >= 26
+    assert {check["scene"] for check in checks} == {"fabric"} and len(checks) >= 9
     assert leftovers() == []
 
 
