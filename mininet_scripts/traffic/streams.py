@@ -176,9 +176,10 @@ class Numbered(_Traffic):
         self._out = self._sockets.enter_context(open_socket(source, family_of(address), port=self.port))
 
     def _send(self) -> None:
-        start = time.time()
+        # After a pause it catches up in small bursts, because Open vSwitch queues only about 90 frames on a port.
+        start, burst = time.time(), max(round(self._per_second / 200), 4)
         while self._is_sending():
-            for _ in range(min(int((time.time() - start) * self._per_second) + 1 - self.sent, 100)):
+            for _ in range(min(int((time.time() - start) * self._per_second) + 1 - self.sent, burst)):
                 with suppress(OSError):  # It counts as sent, and so as lost.
                     self._out.sendto(
                         _STAMP.pack(self.sent, time.time()).ljust(self._size), socket.MSG_DONTWAIT, self._address
