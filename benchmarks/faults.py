@@ -35,7 +35,7 @@ def play(options: argparse.Namespace, folder: Path) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--topology", default="ba:6")
-    parser.add_argument("--rounds", type=int, default=46, help="each has every kind of fault once")
+    parser.add_argument("--rounds", type=int, default=42, help="each has every kind of fault once")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     require_root_and_tools()

@@ -42,11 +42,8 @@ def run_campaign(topology: Topology, folder: Path, rounds: int, seed: int) -> It
     run("mount", "--no-mtab", "--types", "tmpfs", "--options", "size=64m", "tmpfs", folder)
     testbed, chance = Testbed(topology, folder, CAPACITY, CAPACITY, ALL_APPS), random.Random(seed)
     with Agents(testbed.controller) as agents:
-        faults, customer, cast = (
-            Faults(testbed, agents, chance).by_name,
-            Customer(testbed, chance, CAPACITY // 20),
-            Cast.of(testbed),
-        )
+        faults, cast = Faults(testbed, agents, chance).by_name, Cast.of(testbed)
+        customer = Customer(testbed, chance, CAPACITY // 20)
         unreached(permutations(testbed.net.hosts, 2))
         testbed.wait_until_settled()
         desired = set(filter(_LASTING_RULE.search, testbed.entries()))

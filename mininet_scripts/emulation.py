@@ -18,6 +18,7 @@ from mininet_scripts.system import keep_priority, run, run_batch
 from topologies.model import Topology, default_address
 
 OPENFLOW_PORT = 6653
+_AS_DAEMON = "--detach", "--pidfile", "-vconsole:err", "-vsyslog:off"
 
 
 def start_open_vswitch(log_dir: Path) -> str:
@@ -29,15 +30,23 @@ def start_open_vswitch(log_dir: Path) -> str:
         subprocess.run(probe, shell=True, capture_output=True).returncode == 0
         and Path("/sys/module/openvswitch").exists()
     )
-    daemon = ("--detach", "--pidfile", "-vconsole:err", "-vsyslog:off")
+    datapath = "kernel" if has_kernel else "user"
     run("ovsdb-tool", "create")
-    run("ovsdb-server", f"--remote=punix:{OVS_DIR}/db.sock", *daemon)
+    run("ovsdb-server", f"--remote=punix:{OVS_DIR}/db.sock", *_AS_DAEMON)
     run("ovs-vsctl", "--no-wait", "init")
+    start_vswitchd(log_dir, datapath)
+    return datapath
+
+
+def start_vswitchd(log_dir: Path, datapath: str) -> None:
     # It stands for hardware, which does not wait its turn behind the hosts' programs.
-    options = [f"--log-file={log_dir}/ovs-vswitchd.log", *([] if has_kernel else ["--disable-system"])]
-    run("nice", "-n", "-10", "ovs-vswitchd", *options, *daemon)
-    keep_priority(int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text()))
-    return "kernel" if has_kernel else "user"
+    options = [f"--log-file={log_dir}/ovs-vswitchd.log", *(["--disable-system"] if datapath == "user" else [])]
+    run("nice", "-n", "-10", "ovs-vswitchd", *options, *_AS_DAEMON)
+    keep_priority(vswitchd_pid())
+
+
+def vswitchd_pid() -> int:
+    return int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text())
 
 
 def bridge_names(topology: Topology) -> dict[str, str]:

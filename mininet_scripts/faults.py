@@ -8,11 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.emulation import OPENFLOW_PORT, ovs_ofctl
-from mininet_scripts.sandbox import OVS_DIR
+from mininet_scripts.emulation import OPENFLOW_PORT, ovs_ofctl, start_vswitchd, vswitchd_pid
 from mininet_scripts.system import run, run_batch
 from mininet_scripts.testbed import Crossing, Testbed
 from switch_models.pipeline import COOKIE_MARK, COOKIE_MARK_MASK, Table
@@ -27,6 +25,7 @@ class Faults:
             "link flapping": self._flapping_link,
             "link silent": self._silent_link,
             "switch restarted": self._restarted_switch,
+            "Open vSwitch killed": self._killed_switches,
             "controller killed": self._killed_controller,
             "agent killed": self._killed_agent,
             "rules edited": self._edited_rules,
@@ -65,6 +64,16 @@ class Faults:
             ovs_ofctl(command, bridge)
         run("ovs-appctl", "bridge/reconnect", bridge)
         yield
+
+    @contextmanager
+    def _killed_switches(self) -> Iterator[None]:
+        """While they work on what the block asks of the controller. All come back with empty tables."""
+        pid = vswitchd_pid()
+        killer = threading.Timer(self._chance.uniform(0, 0.03), os.kill, [pid, signal.SIGKILL])
+        killer.start()
+        yield
+        os.waitpid(pid, 0)  # As the sandbox's first process, this one is the parent of every daemon.
+        start_vswitchd(self._testbed.folder, self._testbed.datapath)
 
     @contextmanager
     def _killed_controller(self) -> Iterator[None]:
@@ -117,7 +126,7 @@ class Faults:
 
     @contextmanager
     def _stalled_switches(self) -> Iterator[None]:
-        pid = int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text())
+        pid = vswitchd_pid()
         waker = threading.Timer(self._chance.uniform(0.2, 3), os.kill, [pid, signal.SIGCONT])
         os.kill(pid, signal.SIGSTOP)
         waker.start()

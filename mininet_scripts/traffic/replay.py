@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mininet_scripts.sandbox import OVS_DIR
+from mininet_scripts.emulation import vswitchd_pid
 from mininet_scripts.traffic.many_flows import open_raw_socket
 from mininet_scripts.traffic.streams import drain, make_roomy, new_port, open_socket
 from switch_models.cache.requests import Records
@@ -55,12 +55,11 @@ def _deepen_switch_buffers() -> None:
 
     In userspace it reads each port from a socket that holds about 90 full frames, and it has no setting for that.
     """
-    pid = int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text())
+    pid = vswitchd_pid()
     process, libc = os.pidfd_open(pid), ctypes.CDLL(None)
     for file in Path(f"/proc/{pid}/fd").iterdir():
-        if (
-            copy := libc.syscall(_PIDFD_GETFD, process, int(file.name), 0)
-        ) >= 0:  # Else it has closed this one meanwhile.
+        copy = libc.syscall(_PIDFD_GETFD, process, int(file.name), 0)
+        if copy >= 0:  # Else it has closed this one meanwhile.
             with suppress(OSError), socket.fromfd(copy, socket.AF_PACKET, socket.SOCK_RAW) as opened:
                 if opened.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN) == socket.AF_PACKET:
                     make_roomy(opened)

@@ -6,14 +6,12 @@ import subprocess
 import sys
 import time
 from itertools import permutations
-from pathlib import Path
 from random import Random
 
 import pytest
 
 from controller_apps.fabric.rules import PORT_LIMITS
-from mininet_scripts.emulation import cut, dump_entries, ipv6_address, ovs_ofctl, prepare_host, silenced
-from mininet_scripts.sandbox import OVS_DIR
+from mininet_scripts.emulation import cut, dump_entries, ipv6_address, ovs_ofctl, prepare_host, silenced, vswitchd_pid
 from mininet_scripts.system import run, wait_until
 from mininet_scripts.traffic.capture import Capture
 from mininet_scripts.traffic.streams import Stream, Transfer, new_port, open_socket, unreached
@@ -226,7 +224,7 @@ def test_a_busy_machine_causes_no_false_alarm_and_a_silent_link_is_still_found(t
         subprocess.Popen([sys.executable, "-c", spin])
     with Stream(h1, h2, per_second=20_000, size=1400), Transfer(h2, h1):
         time.sleep(3)
-    for pid in (int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text()), plain.controller.process.pid):
+    for pid in (vswitchd_pid(), plain.controller.process.pid):
         os.kill(pid, signal.SIGSTOP)
         time.sleep(2.5)
         os.kill(pid, signal.SIGCONT)
