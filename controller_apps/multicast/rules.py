@@ -172,7 +172,7 @@ def _meter_id(use: int, port: int) -> int:
     return MULTICAST_METER_IDS[use * _METERS_PER_USE + port % _METERS_PER_USE]
 
 
-@lru_cache(maxsize=2**14)
+@lru_cache(maxsize=2**11)
 def _member_rule(owner: Owner, group: str, source: str | None, ports: frozenset[int]) -> Rule:
     outputs, match = map(Output, sorted(ports)), _addresses(group, source)
     return owner.rule(Table.MEMBERS, 200 if source else 100, *outputs, goto=None, meter=None, **match)
