@@ -29,6 +29,7 @@ TICK_SECONDS = 0.15
 _TICKS_PER_POLL = 7
 _PORTS_PER_TICK = 500
 _MOST_TICKS_PER_PROBE = 40
+_TICKS_THAT_YIELD = 3
 _SECONDS_UNTIL_ABSENT = 20  # Longer than Open vSwitch waits between attempts to connect.
 _SECONDS_UNTIL_FORGOTTEN = 300
 
@@ -66,7 +67,7 @@ class Fabric:
         }
 
         self._lost = dict.fromkeys(self.network.switches, clock())
-        self._ticks = 0
+        self._ticks = self._ticks_in_round = 0
         self._polling: set[int] = set()
         self._label_names: dict[int, str] = {}
         self._equipment: dict[Owner, Callable[[Switch], Iterable[Entry]]] = {}
@@ -128,11 +129,14 @@ class Fabric:
 
     def tick(self) -> None:
         now = self._clock()
-        self._ticks += 1
         # Switches take turns: for probes in a large network, and for polls in any, because one process may run
         # them all, and forwards nothing while it counts.
         ports = sum(len(switch.ports) for switch in self.network.switches.values())
         probing = min(ports // _PORTS_PER_TICK or 1, _MOST_TICKS_PER_PROBE)
+        self._ticks_in_round = self._ticks_in_round + 1 if self.reconciler.in_round else 0
+        if probing > 1 and 0 < self._ticks_in_round <= _TICKS_THAT_YIELD:
+            return  # A large network's chores take long enough to hold up a change.
+        self._ticks += 1
         polling = probing * math.ceil(_TICKS_PER_POLL / probing)
         dpids = list(self.channels)
         in_doubt = self._discovery.tick(now, dpids[self._ticks % probing :: probing], probing * TICK_SECONDS)

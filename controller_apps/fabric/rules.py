@@ -88,8 +88,11 @@ def switch_entries(switch: Switch) -> Iterator[Entry]:
     yield from _fixed_entries(owner)
     for number in switch.numbers(Role.HOST):
         yield from _host_port_entries(owner, number)
-    for number in switch.numbers(Role.LINK):
-        yield from _link_port_entries(owner, number, switch.ports[number].in_tree)
+    for number, port in switch.ports.items():
+        if port.peer:  # Also while a link that has come back is being probed.
+            yield from _link_port_groups(number)
+        if port.role is Role.LINK:
+            yield from _link_port_rules(owner, number, port.in_tree)
     for number in switch.numbers(Role.UPF):
         yield owner.rule(Table.PORT, 300, goto=Table.SLICE_PATH, in_port=number)
     tree = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
@@ -175,13 +178,16 @@ def _host_port_entries(owner: Owner, port: int) -> Iterator[Entry]:
     yield owner.rule(Table.REPORT, 100, to_controller, meter=MeterBlock.REPORTS.id(port), in_port=port)
 
 
-def _link_port_entries(owner: Owner, port: int, in_tree: bool) -> Iterator[Entry]:
+def _link_port_groups(port: int) -> Iterator[Group]:
     turn_back = ClearInPort(), SetField("vlan_pcp", Lane.DETOUR.value), Resubmit(Table.DETOUR)
     for block, if_up, if_down in (
         (GroupBlock.OUTPUT_OR_DETOUR, (Output(port),), turn_back),
         (GroupBlock.ROUTE_IF_DOWN, (), (ClearInPort(), Resubmit(Table.ROUTE))),
     ):
         yield Group(block + port, (Bucket(if_up, watch_port=port), Bucket(if_down, watch_group=_ALWAYS_LIVE.id)))
+
+
+def _link_port_rules(owner: Owner, port: int, in_tree: bool) -> Iterator[Rule]:
     yield owner.rule(Table.PORT, 410, Output(CONTROLLER), in_port=port, eth_type=PROBE_ETH_TYPE)
     yield owner.rule(Table.PORT, 300, goto=Table.TAG, in_port=port)
     if not in_tree:

@@ -123,7 +123,7 @@ def tree_entries(stream: Stream, tree: Tree) -> Iterator[Placed]:
 def switch_entries(switch: Switch, router_ports: Collection[str]) -> Iterator[Entry]:
     """Those that belong to no group."""
     yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
-    yield from map(_output_if_up, switch.numbers(Role.LINK))
+    yield from (_output_if_up(number) for number, port in switch.ports.items() if port.peer)
     onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
     yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
     if to_routers := [

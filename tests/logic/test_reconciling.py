@@ -124,7 +124,7 @@ def test_a_ports_group_stays_for_as_long_as_another_owners_rule_uses_it(caplog):
     rule = owner.rule(Table.ELEPHANT_PATH, 1, ToGroup(group))
     world.fabric.reconciler.declare(owner, [(near.dpid, rule)])
     world.set_up((near, far), False)
-    world.set_up([near], True)  # It may lead anywhere now, so it loses a link's entries.
+    world.set_up([near], True)  # It turns out to lead to no switch now, so it loses a link's entries.
     world.run(4)
     assert rule.key in world.switches[near.dpid].entries and "repairing" not in caplog.text
     world.fabric.reconciler.withdraw(owner)
