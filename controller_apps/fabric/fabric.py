@@ -30,6 +30,7 @@ _TICKS_PER_POLL = 7
 _PORTS_PER_TICK = 500
 _MOST_TICKS_PER_PROBE = 40
 _TICKS_THAT_YIELD = 3
+_SUSPECTS_PER_TICK = 8
 _SECONDS_UNTIL_ABSENT = 20  # Longer than Open vSwitch waits between attempts to connect.
 _SECONDS_UNTIL_FORGOTTEN = 300
 
@@ -144,7 +145,10 @@ class Fabric:
         for dpid in due:
             if dpid not in self._polling:
                 self.channels[dpid].describe(partial(self._described, dpid))
-        for dpid in {*in_doubt, *due} - self._polling:
+        sorting = {dpid for dpid in in_doubt if self.network.switches[dpid].numbers(Role.PROBING)}
+        # When pings are late everywhere the switches are busy, and polling them all would keep them so.
+        suspects = sorted(in_doubt - sorting - self._polling)[:_SUSPECTS_PER_TICK]
+        for dpid in {*sorting, *suspects, *due} - self._polling:
             self._polling.add(dpid)
             self.channels[dpid].poll(partial(self._counted, dpid))
         self._age_lost_switches(now)

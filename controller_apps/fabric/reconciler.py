@@ -23,6 +23,7 @@ STALL_SECONDS = 2.0
 AUDIT_SECONDS = 3.0
 _AUDITED_ENTRIES_PER_SECOND = 5000
 _LONGEST_TICK_SECONDS = 0.3
+_FIRST_READS_AT_ONCE = 2
 
 
 class Refusal(NamedTuple):
@@ -61,6 +62,8 @@ class Reconciler:
         self._dirty: dict[int, set[Key]] = defaultdict(set)
         self._steps: deque[_Step] = deque()
         self._awaited: set[int] = set()
+        self._unread: deque[int] = deque()
+        self._being_read: set[int] = set()
         self._seconds_waited = self._last_tick = self._next_audit = 0.0
         self._after_this_round: list[Callable[[], None]] = []
         self._after_next_round: list[Callable[[], None]] = []
@@ -134,8 +137,9 @@ class Reconciler:
 
     def connect(self, dpid: int, channel: Channel, now: float) -> None:
         self.disconnect(dpid)
-        self._switches[dpid] = _Tables(channel)
-        self._audit(dpid, now)
+        self._switches[dpid] = _Tables(channel, audited=now)
+        self._unread.append(dpid)
+        self._read_next()
 
     def disconnect(self, dpid: int) -> None:
         self._switches.pop(dpid, None)
@@ -149,6 +153,8 @@ class Reconciler:
         # Time in which the controller itself was busy does not count against a switch.
         self._seconds_waited += min(now - self._last_tick, _LONGEST_TICK_SECONDS)
         self._last_tick = now
+        self._being_read.clear()  # A stalled switch holds its place for no longer than this.
+        self._read_next()
         if self._seconds_waited > STALL_SECONDS:
             for dpid in self._awaited:
                 log.warning("switch %016x confirms no changes; going on without it", dpid)
@@ -156,8 +162,9 @@ class Reconciler:
         for dpid, tables in sorted(self._switches.items(), key=lambda item: item[1].audited):
             if self._next_audit > now or now - tables.audited < AUDIT_SECONDS:
                 break
-            if tables.sent_during_audit is None:
-                self._audit(dpid, now)
+            if tables.is_read and tables.sent_during_audit is None:
+                tables.audited = now
+                self._audit(dpid)
                 cost = len(tables.installed) / _AUDITED_ENTRIES_PER_SECOND
                 self._next_audit = max(self._next_audit, now - 0.2) + cost
 
@@ -223,9 +230,17 @@ class Reconciler:
             if refusal not in known:
                 log.error("%s", self._describe(refusal))
 
-    def _audit(self, dpid: int, now: float) -> None:
+    def _read_next(self) -> None:
+        """A few at a time: one process may run all switches, and forwards nothing while it lists their entries."""
+        while self._unread and len(self._being_read) < _FIRST_READS_AT_ONCE:
+            tables = self._switches.get(dpid := self._unread.popleft())
+            if tables and not tables.is_read and tables.sent_during_audit is None:
+                self._being_read.add(dpid)
+                self._audit(dpid)
+
+    def _audit(self, dpid: int) -> None:
         tables = self._switches[dpid]
-        tables.audited, tables.sent_during_audit = now, set()
+        tables.sent_during_audit = set()
         tables.channel.read(partial(self._audited, dpid))
 
     def _audited(self, dpid: int, found: list[Counted]) -> None:
@@ -248,6 +263,8 @@ class Reconciler:
             _record(tables.installed, key, actual.get(key))
         if not tables.is_read:
             tables.is_read = True
+            self._being_read.discard(dpid)
+            self._read_next()
             self._first_read(dpid)
         for callback in self.on_audit:
             callback(dpid, found)

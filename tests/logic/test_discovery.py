@@ -106,6 +106,13 @@ def test_a_third_switch_on_a_shared_segment_does_not_take_a_link_over():
     assert world.fabric.network.live_links() == links
 
 
+def test_many_links_that_fall_silent_at_once_are_all_found():
+    world = World(ring(20))
+    world.silent |= {end for cable in world.cables[::2] for end in cable}
+    world.run(3)
+    assert len(world.fabric.network.live_links()) == 10
+
+
 def test_a_link_port_can_become_a_host_port():
     world = World(ring(3))
     one, other = world.cables[0]

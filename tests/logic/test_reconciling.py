@@ -139,6 +139,15 @@ def test_all_tables_of_too_large_a_network_are_refused(monkeypatch):
         next(route for route in routes if route.name == "flows").endpoint()
 
 
+def test_switches_are_read_a_few_at_a_time_and_stalled_ones_keep_nobody_waiting():
+    world = World(ring(8))
+    world.start_controller()
+    assert sorted(len(switch.inbox) for switch in world.switches.values()) == [1] * 6 + [2] * 2
+    world.switches[1].stalled = world.switches[2].stalled = True
+    world.run(0.15)
+    assert [dpid for dpid in world.switches if not world.fabric.reconciler.is_responsive(dpid)] == [1, 2]
+
+
 def test_a_rule_must_fit_the_pipeline_and_have_one_owner():
     with pytest.raises(ValueError, match="does not allow"):
         Owner(9, 1).rule(Table.DELIVER, 1, goto=Table.PORT)
