@@ -11,7 +11,7 @@ import typer
 
 from benchmarks.table import Places, Row, sandboxed
 from mininet_scripts.scenes import multicast
-from mininet_scripts.scenes.check import Check
+from mininet_scripts.scenes.check import Check, Verdict
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.crowd import Crowd
@@ -24,7 +24,7 @@ STATIC_GROUPS_PER_REQUEST = 1000
 
 
 def figure(what: str, value: float, unit: str, target: float | None = None) -> Check:
-    return Check(what, True, round(value, 4), unit, target)
+    return Check(what, Verdict.MET, round(value, 4), unit, target)
 
 
 def links_once_solved(crowd: Crowd) -> int:

@@ -116,7 +116,7 @@ def _play(scene: str, topology: Topology | None, folder: Path, as_json: bool, wi
     for check in _checks(script.play, testbed):
         recorder.add(check)
         if as_json:
-            print_json({"scene": scene, **check._asdict()})
+            print_json({"scene": scene, **check.as_json()})
         else:
             print(check.line(scene), flush=True)
         if not check.passed and not failed:
@@ -132,7 +132,7 @@ def _play(scene: str, topology: Topology | None, folder: Path, as_json: bool, wi
 def _read_recording(scene: str, folder: Path) -> Recording:
     if (folder / _RECORDING_FILE).exists():
         return Recording.model_validate_json((folder / _RECORDING_FILE).read_bytes())
-    unfinished = Check("the testbed starts, and the scene runs to its end", False, None, "", None)
+    unfinished = Check.failed("the testbed starts, and the scene runs to its end", "see its logs")
     return Recording(scene=scene, checks=[(0, unfinished)])
 
 
@@ -140,4 +140,4 @@ def _checks(play: Callable[[Testbed], Iterator[Check]], testbed: Testbed) -> Ite
     try:
         yield from play(testbed)
     except (FlowhelmError, OSError) as error:
-        yield Check(f"the scene runs to its end: {error}", False, None, "", None)
+        yield Check.failed("the scene runs to its end", str(error))

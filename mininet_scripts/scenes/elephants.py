@@ -113,9 +113,7 @@ def check_new_flows(testbed: Testbed, agents: Agents, seconds: float, most_sende
     time.sleep(0.2)
     during = _totals(agents) - before
     rate = during["classified"] / took
-    yield Check(
-        "new flows that one agent process classifies", rate >= 2000, round(rate), "a second", NEW_FLOWS_A_SECOND
-    )
+    yield Check.at_least("new flows that one agent process classifies", rate, "a second", NEW_FLOWS_A_SECOND, 2000)
     # On a busy machine Open vSwitch drops packets as they come in, and then no agent can see them.
     unjudged = count - during["classified"] + during["suspects"] - during["verdicts"]
     yield Check.at_most(f"flows left unclassified, of {count:,}", unjudged, "flows", 0, count / 2)
@@ -126,10 +124,10 @@ def check_steering(outcomes: Outcomes) -> Iterator[Check]:
     steered, hashed, static = outcomes
     of_static, of_hashed = steered.goodput / static.goodput, steered.goodput / hashed.goodput
     title = f"goodput of {len(steered.goodputs[0])} steered flows"
-    yield Check(f"{title}, of that on collision-free routes", of_static >= 0.8, round(of_static, 4), "share", 0.96)
+    yield Check.at_least(f"{title}, of that on collision-free routes", of_static, "share", 0.96, 0.8)
     # Where the hash causes few collisions, there is little to win.
     least = min(1.1, 0.8 * static.goodput / hashed.goodput)
-    yield Check(f"{title}, against the fabric's hashing", of_hashed >= least, round(of_hashed, 3), "times", 1.3)
+    yield Check.at_least(f"{title}, against the fabric's hashing", of_hashed, "times", 1.3, least)
     ratio = steered.mice_percentile(99) / hashed.mice_percentile(99)
     yield Check.at_most("p99 completion time of mice among them, against hashing", ratio, "times", 0.5, 1)
     # Waits of 0.5, 1 and 2 s between moves leave room for four in a race.

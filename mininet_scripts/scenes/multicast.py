@@ -154,7 +154,7 @@ def _older_host(cast: Cast, feed: Feed) -> Iterator[Check]:
             time.sleep(2.8)
         speak_older_versions(host, False)
         seconds = max(tap.packets, default=left) - tap.first_report(left)
-        yield Check("IGMPv2: leave to last packet, after two queries", 1.5 < seconds < 2.7, round(seconds, 2), "s", 2)
+        yield Check.near("IGMPv2: leave to last packet, after two queries", seconds, "s", 2, 0.2, 0.5)
 
 
 def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
@@ -174,7 +174,9 @@ def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver
     for name, count in (("shortest paths (spt)", len(links["spt"])), ("unicast", unicast)):
         if count:
             saved = 1 - len(links["default"]) / count
-            yield Check(f"links saved, of the {count} of {name}", 0 <= saved < 1, round(saved, 4), "share", None)
+            yield Check.at_least(f"links saved, of the {count} of {name}", saved, "share", None, 0).provided(
+                links["default"], "the stream crossed no link"
+            )
 
 
 def link_failure(testbed: Testbed, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:

@@ -35,7 +35,7 @@ def _arrivals(bottleneck: Bottleneck) -> Iterator[Check]:
     for count in (2, 3):
         start = transfers[count - 1].started + _SECONDS_TO_FAIRNESS
         indices.append(jain_index([t.goodput(start, start + _FAIRNESS_SECONDS) for t in transfers[:count]]))
-    yield _at_least("Jain index of three flows, 1 s after each arrival", min(indices), "", 0.99, 0.9)
+    yield Check.at_least("Jain index of three flows, 1 s after each arrival", min(indices), "", 0.99, 0.9)
 
 
 def _side_by_side(bottleneck: Bottleneck) -> Iterator[Check]:
@@ -47,11 +47,11 @@ def _side_by_side(bottleneck: Bottleneck) -> Iterator[Check]:
     for name in ("cubic", "bbr", "aurora"):
         # Aurora has no guards, and a busy machine's noise can throw it.
         least = bottleneck.best_goodput / (20 if name == "aurora" else 2)
-        yield _at_least(f"{name}: goodput", found[name].goodput / 1e6, "Mbit/s", None, least / 1e6)
+        yield Check.at_least(f"{name}: goodput", found[name].goodput / 1e6, "Mbit/s", None, least / 1e6)
         yield Check.at_most(f"{name}: queueing delay, p95", found[name].p95_queue * 1000, "ms", None, 250)
     bbr, cubic = found["bbr"], found["cubic"]
     for name, figures, part in (("with the controller", hinted, 0.1), ("alone", found["default"], 0.5)):
-        yield _at_least(
+        yield Check.at_least(
             f"default {name}: goodput over BBR's", figures.goodput / max(bbr.goodput, 1), "share", 0.96, 0.8
         )
         target, limit = round(part * bbr.p95_queue * 1000, 2), cubic.p95_queue * 1000 / 3
@@ -61,13 +61,9 @@ def _side_by_side(bottleneck: Bottleneck) -> Iterator[Check]:
 def _beside_cubic(bottleneck: Bottleneck) -> Iterator[Check]:
     figures = bottleneck.measure("cubic", "default", seconds=3, warm_up=1.5, hints=True)
     least = min(figures.goodputs) / bottleneck.best_goodput
-    yield _at_least("the smaller part of the link, for default beside Cubic", least, "share", 0.3, 0.2)
+    yield Check.at_least("the smaller part of the link, for default beside Cubic", least, "share", 0.3, 0.2)
 
 
 def _keeps_link(bottleneck: Bottleneck, check: str, target: float | None) -> Check:
     figures = bottleneck.measure("default", seconds=_SECONDS, warm_up=_WARM_UP_SECONDS)
-    return _at_least(check, figures.goodput / bottleneck.best_goodput, "share", target, 0.7)
-
-
-def _at_least(check: str, value: float, unit: str, target: float | None, limit: float) -> Check:
-    return Check(check, value >= limit, round(value, 4), unit, target)
+    return Check.at_least(check, figures.goodput / bottleneck.best_goodput, "share", target, 0.7)

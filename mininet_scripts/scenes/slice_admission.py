@@ -65,7 +65,7 @@ def _burst(testbed: Testbed, requests: list[dict[str, Any]]) -> Iterator[Check]:
         refusals = [answer for answer in answers if isinstance(answer, str)]
         is_explained = all(refusal.startswith(_REASONS) for refusal in refusals)
         check = f"admitted of {len(requests)} requests, and the rest told why not"
-        yield Check(check, bool(admitted) and is_explained, len(admitted), "slices", None)
+        yield Check.at_least(check, len(admitted), "slices", None, 1).provided(is_explained, "a refusal gave no reason")
         yield Check.none("slices in the switches' tables not as admitted", _misinstalled(testbed, admitted), "slices")
         yield Check.none("links and nodes promised more than they have", _oversubscribed(testbed, admitted), "places")
         sample = admitted[:: -max(len(admitted) // _SAMPLED, 1)][:_SAMPLED]

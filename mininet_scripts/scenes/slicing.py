@@ -129,8 +129,9 @@ def _flood(testbed: Testbed, customer: _Customer) -> Iterator[Check]:
         yield Check.near_one(f"a slice's bandwidth under the flood: {name}", share, margin=0.1)
     quiet, busy = _percentiles_ms(urgent.delays(0, quiet_until)), _percentiles_ms(urgent.delays(start, end))
     # A pause of the machine sets the tail, so the median decides: behind the flood it would grow by 50 ms.
-    goes_ahead = busy[50] - quiet[50] <= 20 and urgent.lost <= 0.05 * urgent.sent
-    yield Check("growth of URLLC's p99 delay under the flood", goes_ahead, round(busy[99] - quiet[99], 3), "ms", 5)
+    yield Check.at_most("growth of URLLC's median delay under the flood", busy[50] - quiet[50], "ms", 5, 20).provided(
+        urgent.lost <= 0.05 * urgent.sent, "it lost packets"
+    )
     if bystander:
         yield Check.none("packets lost on other links", bystander.lost, "packets")
     yield Check.none(

@@ -114,14 +114,14 @@ class Mix:
         steered = sum(flow["steered"] for flow in self._flows_of(self._elephants, "/elephants"))
         yield Check.none(f"{when}: elephants without a path of their own", len(self._elephants) - steered, "flows")
         used = sum(elephant.goodput(start, end) for elephant in self._elephants) / self._capacity
-        yield Check(f"{when}: the elephants' goodput, of a link", used >= 0.3, round(used, 4), "share", None)
+        yield Check.at_least(f"{when}: the elephants' goodput, of a link", used, "share", None, 0.3)
 
     def _pacing_promises(self, when: str, start: float, end: float, hinted: float) -> Iterator[Check]:
         goodputs = [transfer.goodput(start, end) for transfer in self._paced]
         used = sum(goodputs) * FULL_FRAME / FULL_PAYLOAD / max(hinted, 1)
         yield Check.near_one(f"{when}: paced transfers' rate, of their shares", used, margin=0.3)
         fairness = sum(goodputs) ** 2 / (len(goodputs) * sum(goodput**2 for goodput in goodputs) or 1)
-        yield Check(f"{when}: their Jain index", fairness >= 0.9, round(fairness, 4), "", 0.99)
+        yield Check.at_least(f"{when}: their Jain index", fairness, "", 0.99, 0.9)
 
     def _add_slice(self, ends: tuple[Any, Any]) -> Any:
         request = {"type": "embb", "endpoints": [host.name for host in ends], "port": new_port()}

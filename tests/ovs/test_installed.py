@@ -39,12 +39,12 @@ def test_every_scene_passes_and_leaves_only_its_report(installed, tmp_path):
     result = subprocess.run([installed / "flowhelm", *arguments], capture_output=True, text=True)
     checks = [json.loads(line) for line in result.stdout.splitlines()]
     assert [check for check in checks if not check["passed"]] == [] and result.returncode == 0, result.stderr
-    assert all(check.keys() == {"scene", "check", "passed", "value", "unit", "target"} for check in checks)
+    assert all(check.keys() >= {"scene", "check", "passed", "value", "unit", "target"} for check in checks)
     assert {check["scene"] for check in checks} == set(SCENES)
     assert leftovers() == []
 
     report = Path("report.html").read_text()
-    assert report.count('<td class="ok">') == len(checks) and "route to s13" in report
+    assert len(re.findall('<td class="(?:met|short|skipped)">', report)) == len(checks) and "route to s13" in report
     assert re.findall(r'(?:src|href)="([^#].{8})', report) == ["data:imag"] * len(SCENES)
     assert list(installed.parent.glob("lib/*/site-packages/controller_apps/api/static/vendor/cytoscape-*.js"))
 
