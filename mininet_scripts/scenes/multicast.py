@@ -23,6 +23,7 @@ from mininet_scripts.traffic.streams import Stream, unreached
 APPS = ("controller_apps.multicast",)
 
 _MOST_MEMBERS = 5
+_END_PACKETS = 5
 _VISITS = 9
 _VISIT_SECONDS = 0.12
 _GROUPS, _MEMBERS_EACH = 1000, 8
@@ -48,10 +49,16 @@ class Faults(NamedTuple):
 
     lost: list[int]
     twice: list[int]
+    got_the_end: list[bool]
 
     @property
     def total(self) -> int:
         return sum(self.lost + self.twice)
+
+    @property
+    def is_flowing(self) -> bool:
+        """Whether the last packets of the span reached every member. A short black hole keeps to any loss limit."""
+        return bool(self.got_the_end) and all(self.got_the_end)
 
 
 def play(testbed: Testbed) -> Iterator[Check]:
@@ -86,14 +93,16 @@ def broadcast(testbed: Testbed, cast: Cast, group: str) -> Iterator[tuple[Feed, 
 @contextmanager
 def watching(feed: Feed, receivers: Sequence[Receiver], first: int | None = None) -> Iterator[Faults]:
     """Counts, at its end, what went wrong with the packets that were sent meanwhile."""
-    faults, first = Faults([], []), feed.sent if first is None else first
+    faults, first = Faults([], [], []), feed.sent if first is None else first
     yield faults
     numbers = range(first, feed.sent)
-    time.sleep(0.2)
+    feed.wait_for_stragglers(receivers)
+    was_sending = bool(numbers) and feed.sent > numbers.stop
     for receiver in receivers:
         lost, twice = receiver.faults(numbers)
         faults.lost.append(lost)
         faults.twice.append(twice)
+        faults.got_the_end.append(was_sending and not receiver.faults(numbers[-_END_PACKETS:])[0])
 
 
 def many_groups(crowd: Crowd) -> Iterator[Check]:

@@ -3,12 +3,13 @@
 import socket
 import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from ipaddress import ip_address
 from typing import Any
 
 from mininet_scripts.emulation import ipv6_address
+from mininet_scripts.system import wait_until
 from mininet_scripts.traffic.streams import (
     Arrival,
     Numbered,
@@ -24,6 +25,8 @@ _JOIN, _BLOCK_SOURCE, _LEAVE, _JOIN_SOURCE = 42, 43, 45, 46
 _INTERFACE_INDEX = 0  # The route to the group chooses.
 _GROUPS_PER_SOCKET = 20
 _EVERY_PROTOCOL = 3
+_OVERTAKING_SECONDS = 0.15  # No packet falls this far behind a later one.
+_STALL_SECONDS = 1.0
 
 
 def address_for(host: Any, group: str) -> str:
@@ -41,6 +44,12 @@ class Feed(Numbered):
     def receiver(self, host: Any) -> "Receiver":
         """Its socket is closed when the feed ends."""
         return self._sockets.enter_context(Receiver(host, self.group, self.port))
+
+    def wait_for_stragglers(self, receivers: Collection["Receiver"]) -> None:
+        """Waits until packets sent well after this call have arrived, so that earlier ones are there or lost."""
+        later = time.time() + _OVERTAKING_SECONDS
+        time.sleep(_OVERTAKING_SECONDS)
+        wait_until(lambda: all(receiver.has_packet_sent_after(later) for receiver in receivers), _STALL_SECONDS)
 
     def _receive(self) -> None:
         """Each receiver's socket holds all that it gets."""
@@ -71,6 +80,9 @@ class Receiver(AbstractContextManager["Receiver"]):
         if self._socket.fileno() >= 0:
             self._arrivals += read_arrivals(self._socket)
         return self._arrivals
+
+    def has_packet_sent_after(self, when: float) -> bool:
+        return any(arrival.sent > when for arrival in self.arrivals()[-1:])
 
     def faults(self, numbers: range) -> tuple[int, int]:
         """How many of these packets it missed, and how many it got once too often."""
