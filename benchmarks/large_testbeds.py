@@ -85,12 +85,12 @@ def _build(topology: Topology, folder: Path) -> Any:
 
 def _draw_cuts(topology: Topology, net: Any, controller: Controller) -> Iterator[Cut]:
     chance, bridges = random.Random(0), emulation.bridge_names(topology)
-    lifelines = {frozenset(map(bridges.get, ends)) for ends in nx.bridges(topology.graph)}
+    cut_edges = {frozenset(map(bridges.get, ends)) for ends in topology.cut_edges}
     while True:
         hosts, port = chance.sample(net.hosts, 2), new_port()
         trace = controller.api.get("/trace", src=hosts[0].IP(), dst=hosts[1].IP(), proto="udp", sport=port, dport=port)
         path = [[net[end.split(":")[0]].intfs[int(end.split(":")[1])] for end in link] for link in trace["links"]]
-        if spare := [link for link in path if {end.node.name for end in link} not in lifelines]:
+        if spare := [link for link in path if {end.node.name for end in link} not in cut_edges]:
             yield Cut(hosts, port, path, chance.choice(spare))
 
 

@@ -58,8 +58,8 @@ class Trial:
         yield self._row("CPU at rest", ours=process.cpu_percent(), unit="%")
 
     def cut_links(self, count: int) -> Iterator[Row]:
-        lifelines = set(map(frozenset, nx.bridges(self._graph)))
-        spare = [link for link in self._network.links if {end[0].name for end in link} not in lifelines]
+        cut_edges = self._topology.cut_edges
+        spare = [link for link in self._network.links if {end[0].name for end in link} not in cut_edges]
         changes = [self._set_link(link, up) for link in self._chance.sample(spare, count) for up in (False, True)]
         milliseconds, entries = zip(*changes, strict=True)
         for what, times in (("a link goes down", milliseconds[::2]), ("it comes back", milliseconds[1::2])):

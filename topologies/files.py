@@ -20,7 +20,8 @@ SUFFIXES = (".yaml", ".yml", ".json", ".graphml", ".gml")
 # Attributes of other tools, whose numbers have a known unit: Mininet's and the Topology Zoo's.
 _CAPACITY_UNITS = {"capacity": "", "bandwidth": "", "bw": "Mbit", "linkspeedraw": "bit"}
 # Others are skipped, because drawing tools add their own.
-_ATTRIBUTES = {"label", "type", "delay", "latency", *_CAPACITY_UNITS, *SwitchSpec.model_fields, *HostSpec.model_fields}
+_NODE_ATTRIBUTES = {"label", "type", *SwitchSpec.model_fields, *HostSpec.model_fields}
+_ATTRIBUTES = {*_NODE_ATTRIBUTES, "delay", "latency", "jitter", "loss", *_CAPACITY_UNITS}
 _LONGEST_VALUE = 256
 
 
@@ -39,6 +40,8 @@ def as_document(topology: Topology) -> dict[str, Any]:
         {"ends": list(link.ends)}
         | ({} if link.capacity is None else {"capacity": f"{link.capacity}bit"})
         | ({} if link.delay is None else {"delay": f"{link.delay:.9f}s"})
+        | ({} if link.jitter is None else {"jitter": f"{link.jitter:.9f}s"})
+        | ({} if link.loss is None else {"loss": f"{100 * link.loss:.12g}%"})
         for link in topology.links
     ]
     hosts = {
@@ -109,16 +112,32 @@ def _from_graph(graph: "nx.Graph[Any]", path: Path) -> dict[str, Any]:
         else:
             raise InputError(f"{path}: host {excerpt(names[node])} needs exactly one link")
     links = [
-        {"ends": (names[a], names[b]), **_link_figures(attributes)}
+        {"ends": (names[a], names[b]), **_link_figures(attributes, path)}
         for a, b, attributes in graph.edges(data=True)
         if not (is_host[a] or is_host[b])
     ]
     return {"switches": switches, "links": links, "hosts": hosts}
 
 
-def _link_figures(attributes: Mapping[str, str]) -> dict[str, str | None]:
+def _link_figures(attributes: Mapping[str, str], path: Path) -> dict[str, str | None]:
     capacities = (attributes[key] + unit for key, unit in _CAPACITY_UNITS.items() if key in attributes)
-    return {"capacity": next(capacities, None), "delay": attributes.get("delay", attributes.get("latency"))}
+    loss = attributes.get("loss")
+    if loss and not loss.endswith("%") and loss.strip("0."):
+        raise InputError(
+            f"{path}: loss {excerpt(loss)} needs a percent sign, as in 0.5%: "
+            "a bare number is a percentage to Mininet and a share to other tools"
+        )
+    return {
+        "capacity": next(capacities, None),
+        "delay": attributes.get("delay", attributes.get("latency")),
+        "jitter": _zero_as_time(attributes.get("jitter")),
+        "loss": loss,
+    }
+
+
+def _zero_as_time(text: str | None) -> str | None:
+    """Zero is the same in every unit."""
+    return "0s" if text and not text.strip("0.") else text
 
 
 def _as_text(attributes: Mapping[str, Any]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A topology is plain data. This is also the schema of a YAML topology file."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -31,6 +32,20 @@ def _parse_dpid(text: str) -> int:
         raise ValueError(f"{text[:40]!r} is not a dpid, such as 7 or 0x1f") from None
 
 
+def _parse_loss(text: str) -> float:
+    number = text.strip().removesuffix("%")
+    is_percent = number != text.strip()
+    try:
+        share = float(number) / (100 if is_percent else 1)
+    except ValueError:
+        share = math.nan
+    if share == 1 and not is_percent:  # Mininet's users mean 1% by it.
+        raise ValueError(f"{text[:40]!r} is ambiguous: write 1% or 100%")
+    if not 0 <= share <= 1:
+        raise ValueError(f"{text[:40]!r} is not a loss: give a share from 0 to 1, such as 1% or 0.01")
+    return share
+
+
 class SwitchSpec(Document):
     dpid: Annotated[int, Field(ge=1, lt=2**64), from_text(_parse_dpid)] | None = None
     role: Tier | None = None
@@ -42,11 +57,22 @@ class LinkSpec(Document):
     ends: tuple[SwitchName, SwitchName]
     capacity: Rate | None = None
     delay: Seconds | None = None
+    jitter: Seconds | None = Field(None, description="The delay varies evenly by up to this much either way.")
+    loss: Annotated[float, Field(ge=0, le=1), from_text(_parse_loss)] | None = Field(
+        None, description="The share of packets that is lost, each way."
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _accept_pair(cls, value: Any) -> Any:
         return {"ends": value} if isinstance(value, list | tuple) else value
+
+    @model_validator(mode="after")
+    def _check_jitter(self) -> Self:
+        # To the nanosecond, so that 9ms equals 9000us.
+        if round(self.jitter or 0, 9) > round(self.delay or 0, 9):
+            raise ValueError("the delay varies by `jitter` either way, so `delay` must be at least as long")
+        return self
 
 
 class HostSpec(Document):
@@ -92,6 +118,11 @@ class Topology(Document):
         graph.add_nodes_from(self.switches)
         graph.add_edges_from((*link.ends, {"spec": link}) for link in self.links)
         return graph
+
+    @cached_property
+    def cut_edges(self) -> frozenset[frozenset[str]]:
+        """The links with no way round, each as the set of its two switches."""
+        return frozenset(map(frozenset, nx.bridges(self.graph)))
 
     @cached_property
     def dpids(self) -> dict[str, int]:
@@ -140,6 +171,8 @@ class Topology(Document):
             ends=(a, b),
             capacity=min((link.capacity for link in listed if link.capacity), default=None),
             delay=max((link.delay for link in listed if link.delay is not None), default=None),
+            jitter=max((link.jitter for link in listed if link.jitter is not None), default=None),
+            loss=max((link.loss for link in listed if link.loss is not None), default=None),
         )
 
 

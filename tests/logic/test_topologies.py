@@ -61,7 +61,8 @@ def test_a_real_networks_delay_comes_from_its_length():
 )
 def test_yaml_however_it_was_saved(tmp_path, resave):
     topology = load(tmp_path, resave(CAMPUS.read_text()))
-    assert topology.link((1, 2), 0, 1).model_dump() == {"ends": ("north", "south"), "capacity": 10**8, "delay": 0.002}
+    link = topology.link((1, 2), 0, 1).model_dump(exclude_none=True)
+    assert link == {"ends": ("north", "south"), "capacity": 10**8, "delay": 0.002}
     assert [name for name, role in topology.roles.items() if role == "core"] == ["north", "south"]
     assert [str(address) for address in topology.addresses.values()] == ["10.0.0.1", "10.0.0.2", "10.0.0.100"]
 
@@ -69,6 +70,46 @@ def test_yaml_however_it_was_saved(tmp_path, resave):
 def test_a_topology_survives_being_written_out(tmp_path):
     document = as_document(load_topology(str(CAMPUS)))
     assert as_document(load(tmp_path, json.dumps(document, indent="\t"), ".json")) == document
+
+
+def one_link(figures):
+    return f"switches: [a, b]\nlinks: [{{ends: [a, b], {figures}}}]"
+
+
+def one_edge(attributes):
+    return f"graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 {attributes} ] ]"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "jitter", "loss"),
+    [
+        (".yaml", one_link("delay: 9ms"), None, None),
+        (".yaml", one_link("delay: 9ms, jitter: 2ms, loss: 1%"), 0.002, 0.01),
+        (".yaml", one_link("delay: 9000us, jitter: 9ms, loss: 0.01"), 0.009, 0.01),
+        (".yaml", one_link("loss: 100 %"), None, 1),
+        (".yaml", one_link("loss: 1e-9"), None, 1e-9),
+        (".gml", one_edge('delay "9ms" Jitter "2ms" loss "0.5%"'), 0.002, 0.005),
+        (".gml", one_edge("jitter 0 loss 0.0"), 0, 0),
+    ],
+)
+def test_a_links_jitter_and_loss_are_read_and_written(tmp_path, suffix, text, jitter, loss):
+    topology = load(tmp_path, text, suffix)
+    for (link,) in topology.links, load(tmp_path, json.dumps(as_document(topology)), ".json").links:
+        assert (link.jitter, link.loss) == pytest.approx((jitter, loss))
+
+
+def test_an_unmatched_cable_gets_the_worst_jitter_and_loss(tmp_path):
+    links = "[{ends: [a, b], delay: 5ms, jitter: 1ms, loss: 1%}, {ends: [a, b], loss: 2%}]"
+    link = load(tmp_path, f"switches: [a, b]\nlinks: {links}").link((1, 2), 0, 1)
+    assert (link.jitter, link.loss) == (0.001, 0.02)
+
+
+def test_cut_edges_are_the_links_with_no_way_round(tmp_path):
+    links = "[[a, b], [b, c], [c, a], [c, d], [d, e], [d, e], [e, e], [f, g]]"
+    assert load(tmp_path, f"switches: [a, b, c, d, e, f, g]\nlinks: {links}").cut_edges == {
+        frozenset("cd"),
+        frozenset("fg"),
+    }
 
 
 @pytest.mark.parametrize("suffix", [".json", ".yaml"])
@@ -120,6 +161,12 @@ def test_graph_files(tmp_path, suffix, write):
             "graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 delay 5 ] ]",
             "links.0.delay: '5' is not a time",
         ),
+        (".yaml", one_link("delay: 1ms, jitter: 2ms"), "links.0: .* `delay` must be at least as long"),
+        (".yaml", one_link("jitter: 2ms"), "`delay` must be at least as long"),
+        (".yaml", one_link("loss: 1"), "links.0.loss: '1' is ambiguous: write 1% or 100%"),
+        (".yaml", one_link("loss: 5"), "'5' is not a loss"),
+        (".yaml", one_link("loss: '0,5%'"), "'0,5%' is not a loss"),
+        (".gml", one_edge("loss 0.5"), "loss 0.5 needs a percent sign"),
         (".gml", "graph [", "not valid gml"),
         (".graphml", "<html>", "not valid graphml"),
     ],
