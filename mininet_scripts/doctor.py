@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 from flowhelm.core.errors import SetupError
@@ -19,6 +20,7 @@ _KERNEL_TRIALS = {
     "act_mirred": f"{_VETH} && tc qdisc add dev near clsact && "
     "tc filter add dev near egress u32 match u32 0 0 action mirred egress redirect dev far",
 }
+_TCP_SYSCTLS = Path("/proc/sys/net/ipv4")
 _EXTRAS = {"torch": ("train", "training"), "distributed": ("cluster", "--scheduler")}
 
 
@@ -41,6 +43,7 @@ def examine() -> Iterator[Finding]:
         for module, trial in _KERNEL_TRIALS.items() if has_namespaces else ():
             remedy = f"sudo modprobe {module}; on Ubuntu it may be in linux-modules-extra"
             yield Finding(f"the kernel's {module}", _works(trial), "the testbed", remedy)
+    yield _congestion_control()
     for module, (extra, purpose) in _EXTRAS.items():
         remedy = f"in Flowhelm's folder, pip install '.[{extra}]'"
         yield Finding(module, find_spec(module) is not None, purpose, remedy, optional=True)
@@ -52,6 +55,16 @@ def _state_folder() -> Finding:
     except SetupError:
         is_usable = False
     return Finding(str(state_dir()), is_usable, "stored state", "set FLOWHELM_STATE_DIR to a folder you can write to")
+
+
+def _congestion_control() -> Finding:
+    """What runs beneath a plain user's paced sockets. It is read, since a trial by root would load BBR's module."""
+    files = (_TCP_SYSCTLS / f"tcp_{name}congestion_control" for name in ("", "allowed_"))
+    allowed = [name for file in files if file.exists() for name in file.read_text().split()]
+    beneath = next((name for name in ("bbr", "cubic", *allowed) if name in allowed), "the default control")
+    purpose = f"pacing that random loss does not slow, as it does on {beneath}" if beneath != "bbr" else "pacing"
+    remedy = "sudo modprobe tcp_bbr, and see that net.ipv4.tcp_allowed_congestion_control has bbr"
+    return Finding("bbr beneath paced TCP", beneath == "bbr", purpose, remedy, optional=True)
 
 
 def _works(trial: str) -> bool:
