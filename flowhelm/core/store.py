@@ -2,6 +2,8 @@
 
 import logging
 import sqlite3
+import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,52 +13,63 @@ from typing import Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from flowhelm.core.errors import SetupError
+from flowhelm.core.state_file import damaged_record, explain_failure, open_state
 
 log = logging.getLogger("store")
 
-SCHEMA_VERSION = 1
+CHECKPOINT_SECONDS = 5.0
 T = TypeVar("T")
 
 
 class Store:
-    """Holds its file exclusively, so two controllers never share one state."""
+    """Holds its file exclusively, so two controllers never share one state.
+
+    A write goes to SQLite's write-ahead log (WAL), and a checkpoint moves it to the file itself: a durable write at
+    once, and others within `CHECKPOINT_SECONDS`. So the file alone is whole, whatever becomes of the WAL.
+    """
 
     def __init__(self, path: Path | str) -> None:
         self.path = path
+        self._db = open_state(path)
+        self._lock = threading.RLock()  # The last checkpoint comes from the thread that stops the controller.
         self._backlog: dict[tuple[str, str], str | None] = {}
-        try:
-            self._db = sqlite3.connect(path, timeout=0.5, check_same_thread=False)
-            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise SetupError(f"{path} was written by a newer Flowhelm (schema {version})")
-            self._db.executescript(f"""
-                PRAGMA journal_mode = WAL;
-                CREATE TABLE IF NOT EXISTS records (
-                    kind TEXT, key TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, key));
-                PRAGMA user_version = {SCHEMA_VERSION};
-            """)
-        except sqlite3.Error as error:
-            if error.sqlite_errorname == "SQLITE_BUSY":
-                raise SetupError(f"another controller uses {path}: give this one its own --state-dir") from None
-            raise SetupError(f"cannot open {path}: {error}") from None
+        self._in_wal_since: float | None = None
 
     def read(self, kind: str) -> dict[str, str]:
-        return dict(self._db.execute("SELECT key, value FROM records WHERE kind = ? ORDER BY rowid", [kind]))
+        try:
+            return dict(self._db.execute("SELECT key, value FROM records WHERE kind = ? ORDER BY rowid", [kind]))
+        except sqlite3.Error as error:
+            raise explain_failure("read", self.path, error) from None
 
     def write(self, kind: str, values: Mapping[str, str | None], durable: bool) -> None:
         """All or nothing. None deletes. Any write survives `kill -9`, and a durable one a power cut."""
-        try:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            with self._db:
-                for place, value in (self._backlog | {(kind, key): value for key, value in values.items()}).items():
-                    if value is None:
-                        self._db.execute("DELETE FROM records WHERE kind = ? AND key = ?", place)
-                    else:
-                        self._db.execute("REPLACE INTO records VALUES (?, ?, ?)", [*place, value])
-        except sqlite3.Error as error:
-            raise SetupError(f"cannot write to {self.path}: {error}") from None
-        self._backlog.clear()
+        changes = self._backlog | {(kind, key): value for key, value in values.items()}
+        with self._lock:
+            try:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                with self._db:
+                    for place, value in changes.items():
+                        if value is None:
+                            self._db.execute("DELETE FROM records WHERE kind = ? AND key = ?", place)
+                        else:
+                            self._db.execute("REPLACE INTO records VALUES (?, ?, ?)", [*place, value])
+            except sqlite3.Error as error:
+                raise explain_failure("write to", self.path, error) from None
+            self._backlog.clear()
+            self._in_wal_since = self._in_wal_since or time.monotonic()
+            if durable:
+                self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """Moves all writes to the file itself. If that fails they stay safe in the WAL, and it is tried again."""
+        with self._lock:
+            try:
+                # An emptied WAL cannot be replayed in part over the newer file.
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                self._in_wal_since = None
+            except sqlite3.Error as error:
+                log.error("%s. Until then it needs %s-wal", explain_failure("write to", self.path, error), self.path)
+                self._in_wal_since = time.monotonic()
 
     def write_soon(self, kind: str, values: Mapping[str, str | None]) -> None:
         """For what goes ahead whether it is stored or not. What cannot be written now goes with a later write."""
@@ -69,9 +82,12 @@ class Store:
                 log.error("%s; trying again", error)
 
     def retry(self) -> None:
+        """Does the writes and the checkpoint that are still due. Call it often."""
         if self._backlog:
             with suppress(SetupError):
                 self.write("", {}, durable=False)
+        if (since := self._in_wal_since) and time.monotonic() - since >= CHECKPOINT_SECONDS:
+            self.checkpoint()
 
     def close(self) -> None:
         self._db.close()
@@ -87,10 +103,13 @@ class Records(Generic[T]):
         self._stored = store.read(kind)
 
     def load(self) -> list[T]:
-        try:
-            return [self._adapter.validate_json(text) for text in self._stored.values()]
-        except ValidationError:
-            raise SetupError(f"{self._store.path} holds a damaged record among its {self._kind}") from None
+        values = []
+        for key, text in self._stored.items():
+            try:
+                values.append(self._adapter.validate_json(text))
+            except ValidationError:
+                raise damaged_record(self._store.path, self._kind, key) from None
+        return values
 
     def save(self, values: Mapping[str, T | None], durable: bool = False) -> None:
         """None deletes. If this raises, nothing has changed."""
