@@ -54,6 +54,9 @@ class FabricApp(OSKenApp):
         super().start()
         hub.spawn(self._keep_time)
 
+    def close(self) -> None:
+        self.fabric.store.checkpoint()
+
     def declare(self, name: str, filters: Iterable[Filter]) -> None:
         """For a user's app, from any thread: replaces the filters that it last declared under this name."""
         self.call.later(partial(self._filters.replace, name, list(filters)))

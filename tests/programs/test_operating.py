@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import ssl
 
@@ -8,6 +9,7 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
+from flowhelm.core.store import Store
 from mininet_scripts.system import wait_until
 from tests.programs.support import EXAMPLES, command, free_port, http_request, shake_hands
 
@@ -131,3 +133,20 @@ def test_a_reload_is_all_or_nothing(launch, tmp_path):
     config.write_text("slicing: {policy: aar}")
     command("flowhelm", "reload")
     assert api.get("/admission") == before | {"policy": "aar"}
+
+
+def test_after_a_clean_stop_the_state_file_alone_is_whole(launch, tmp_path):
+    controller = launch("controller_apps.api")
+    with shake_hands(controller.port, 7):
+        assert wait_until(lambda: controller.api.get("/network")["switches"], 10)
+        controller.process.terminate()
+        assert controller.process.wait(10) == 0
+    shutil.copy(tmp_path / "state/flowhelm/state.db", tmp_path)
+    assert list(Store(tmp_path / "state.db").read("switches")) == [f"{7:016x}"]
+
+
+def test_the_controller_does_not_start_over_an_empty_state_file(tmp_path):
+    (tmp_path / "state.db").touch()
+    options = "--state-dir", tmp_path, "--ofp-tcp-listen-port", free_port()
+    error = command("ryu-manager", *options, "controller_apps.fabric", status=2).stderr
+    assert f"cannot open {tmp_path}/state.db: it has only 0 bytes" in error
