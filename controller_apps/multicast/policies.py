@@ -67,7 +67,7 @@ def _explained() -> Iterator[None]:
         yield
     except FlowhelmError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise RefusedError(f"the solver failed: {explain(error)}") from error
 
 
@@ -105,7 +105,7 @@ def solve(problem: Problem, solver: Solver, seconds: float) -> Tree:
         reply = solver(problem, seconds)
         edges, lower_bound = reply if isinstance(reply, Answer) else (reply, 0.0)
         tree = orient(problem, edges)
-    lower_bound = min(lower_bound, tree.cost)
+    lower_bound = min(float(lower_bound), tree.cost)
     if tree.delay > problem.delay_limit:
         tree = verify(problem, meet_bound(problem, np.array(tree.edges, np.int32)))
     return tree._replace(lower_bound=lower_bound)

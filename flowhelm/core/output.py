@@ -11,8 +11,22 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 
 
 def print_json(*records: object) -> None:
-    sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+    sys.stdout.writelines(f"{to_json(record)}\n" for record in records)
     sys.stdout.flush()
+
+
+def to_json(record: object) -> str:
+    """Strict JSON: numpy's values become Python's, and NaN and the infinities, which JSON lacks, become null."""
+    text = json.dumps(record, default=_from_numpy)
+    if "NaN" in text or "Infinity" in text:
+        return json.dumps(json.loads(text, parse_constant=lambda _: None))
+    return text
+
+
+def _from_numpy(value: Any) -> object:
+    if not hasattr(value, "tolist"):  # Importing numpy to ask would slow every command.
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    return value.tolist()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -42,7 +56,7 @@ def print_one(record: Any, fields: Callable[[Any], Iterable[tuple[str, str]]], a
 
 
 def print_removed(name: str, as_json: bool) -> None:
-    print(json.dumps({"name": name, "state": "removed"}) if as_json else f"removed {name}")
+    print(to_json({"name": name, "state": "removed"}) if as_json else f"removed {name}")
 
 
 def some(names: Sequence[str], most: int, separator: str = ", ") -> str:

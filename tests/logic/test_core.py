@@ -1,6 +1,7 @@
 import sqlite3
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from controller_apps.fabric.fabric import Fabric
 from controller_apps.slicing.slices import Slices
 from flowhelm.core.errors import InputError, SetupError
+from flowhelm.core.output import print_json
 from flowhelm.core.store import Records, Store
 from flowhelm.core.units import format_rate, format_time, parse_rate, parse_time
 from switch_models import pipeline
@@ -102,3 +104,10 @@ def test_what_a_full_disk_kept_out_of_the_store_goes_in_when_there_is_room(caplo
     store._db.execute("PRAGMA max_page_count = 1000")
     store.retry()
     assert Records(store, "things", str).load() == records.load() == ["y" * 100_000]
+
+
+def test_json_lines_take_numpy_values_and_have_null_for_what_json_lacks(capsys):
+    print_json(
+        {"a": np.True_, "b": [np.int32(3), np.float32(0.5)], "c": np.arange(2)}, [np.nan, np.float32("-inf"), "NaN"]
+    )
+    assert capsys.readouterr().out == '{"a": true, "b": [3, 0.5], "c": [0, 1]}\n[null, null, "NaN"]\n'

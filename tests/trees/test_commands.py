@@ -92,3 +92,14 @@ def test_checking_a_solvers_name_compiles_nothing():
     code = "import sys; from controller_apps.multicast.policies import *; SOLVERS.checked('pearl'); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in modules and not {"numba", "torch"} & set(modules)
+
+
+@pytest.mark.slow
+def test_a_bound_that_is_a_numpy_number_is_printed_as_json(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy\nfrom controller_apps.multicast.steiner.problem import Answer\n"
+        "def solve(problem, seconds):\n    return Answer([0], numpy.float64(2))"
+    )
+    file = write_stp(tmp_path / "pair.stp", 2, [(1, 2, 3)], [1, 2])
+    (line,) = records("tree", file, "--solver", f"{tmp_path}/mine.py:solve")
+    assert (line["optimal"], line["lower_bound"]) == (False, 2)
