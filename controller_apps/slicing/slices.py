@@ -1,7 +1,6 @@
 """The life of slices: admitted, installed, re-embedded or degraded after failures, and removed."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -17,6 +16,7 @@ from controller_apps.slicing.request import SliceRequest
 from controller_apps.slicing.resources import Resources
 from controller_apps.slicing.rules import slice_entries
 from controller_apps.slicing.state import Endpoint, Slice
+from flowhelm.core.clock import steady_time, wall_clock_offset
 from flowhelm.core.errors import InputError, RefusedError
 from flowhelm.core.store import Records
 from switch_models.pipeline import Kind, Owner
@@ -24,6 +24,7 @@ from switch_models.pipeline import Kind, Owner
 log = logging.getLogger("slicing")
 
 _RETRY_SECONDS = 3.0
+_LEAST_CLOCK_STEP = 0.5
 
 
 class _Declared(NamedTuple):
@@ -35,8 +36,9 @@ class _Declared(NamedTuple):
 
 
 class Slices:
-    def __init__(self, fabric: Fabric, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, fabric: Fabric, clock: Callable[[], float] = steady_time) -> None:
         self._fabric, self._clock = fabric, clock
+        self._offset = wall_clock_offset()  # Of the wall clock that the slices' `expires` are stated in.
         self._records = Records(fabric.store, "slices", Slice)
         self._register = Register(self._records.load())
         self.by_id = self._register.by_id
@@ -48,6 +50,9 @@ class Slices:
         fabric.owner_names[Kind.SLICE] = self._owner_name
         fabric.on_network_change.append(self._review)
         fabric.on_tick.append(self._tick)
+        # A machine may boot with its clock far behind, and no slice has more than its whole duration left.
+        now = self._wall_time()
+        self._reschedule(lambda slice_: min(slice_.expires, now + slice_.terms.duration))
         self._expire()
         fabric.network.touch_all()  # The review that follows declares what was stored.
 
@@ -77,11 +82,12 @@ class Slices:
     def _draft(self, request: SliceRequest, macs: Sequence[str]) -> Slice:
         """The slice with no number and no embedding yet."""
         self._fabric.catch_up()
+        self._follow_wall_clock()
         first, second = (self._endpoint(name, mac) for name, mac in zip(request.endpoints, macs, strict=True))
         if first.port == second.port:
             raise InputError("endpoints: both are on one port, so their traffic crosses no switch")
         terms = request.terms()
-        draft = Slice(0, request.name or "", terms, (first, second), self._clock() + terms.duration, None, 0)
+        draft = Slice(0, request.name or "", terms, (first, second), self._wall_time() + terms.duration, None, 0)
         self._register.refuse_clashes(draft)
         return draft
 
@@ -99,6 +105,7 @@ class Slices:
         problem = slice_ and (slice_.reason or self._refusals().get(slice_.id) or self._silence(slice_))
         if slice_ and problem:
             self._records.save_soon({str(slice_.id): None})
+            self._fabric.store.checkpoint()  # Or the file alone would still have it.
             self._drop(slice_, f"was refused: {problem}")
             self._fabric.reconciler.when_installed(lambda: result.set_exception(RefusedError(problem)))
         else:
@@ -106,6 +113,7 @@ class Slices:
             result.set_result(slice_ or admitted)
 
     def _tick(self) -> None:
+        self._follow_wall_clock()
         self._expire()
         for number, problem in self._refusals().items():
             if number in self.by_id and self.by_id[number].embedding and number not in self._installing:
@@ -117,8 +125,26 @@ class Slices:
             self._repair({})
         self.intake.tick()
 
+    def _wall_time(self) -> float:
+        return self._clock() + self._offset
+
+    def _follow_wall_clock(self) -> None:
+        """When the wall clock steps, each slice's end moves with it, so that the time it has left stays the same."""
+        if abs(step := wall_clock_offset() - self._offset) >= _LEAST_CLOCK_STEP:
+            log.info("the wall clock stepped by %+.1f s; slices keep the time that they had left", step)
+            self._offset += step
+            self._reschedule(lambda slice_: slice_.expires + step)
+
+    def _reschedule(self, end_of: Callable[[Slice], float]) -> None:
+        moved = [replace(old, expires=end) for old in self.by_id.values() if (end := end_of(old)) != old.expires]
+        for slice_ in moved:
+            self._register.put(slice_)
+        if moved:
+            self._records.save_soon({str(slice_.id): slice_ for slice_ in moved})
+            self._fabric.store.checkpoint()
+
     def _expire(self) -> None:
-        now = self._clock()
+        now = self._wall_time()
         expired = [slice_ for slice_ in self.by_id.values() if slice_.expires <= now]
         self._records.save_soon({str(slice_.id): None for slice_ in expired})
         for slice_ in expired:

@@ -52,7 +52,7 @@ class Slice:
     name: str
     terms: Terms
     endpoints: tuple[Endpoint, Endpoint]
-    expires: float
+    expires: float  # In Unix seconds, by the wall clock.
     embedding: Embedding | None  # With none it holds nothing, and its traffic is best effort.
     label: int
     has_backups: bool = True  # After a failure it goes without them, if they no longer fit.
