@@ -8,6 +8,7 @@ import numpy as np
 
 from controller_apps.elephants.elephants import Elephants
 from controller_apps.elephants.policies import CLASSIFIERS
+from controller_apps.elephants.settings import Settings
 from flowhelm.core.errors import InputError
 from switch_models.agent.models import LiveClassifier
 from switch_models.flows import collected
@@ -21,6 +22,7 @@ MAX_COLLECTED_BYTES = collected.MAX_FILE_BYTES // 8  # So that training can read
 class Upkeep:
     def __init__(self, elephants: Elephants) -> None:
         self._elephants = elephants
+        self._settings: Settings | None = None  # Those that the classifier was loaded for.
         self._problems: dict[object, str] = {}
 
     def work(self) -> None:
@@ -33,11 +35,12 @@ class Upkeep:
                 self._problems[job] = str(error)
 
     def _follow_model(self) -> None:
-        classifier, name = self._elephants.classifier, self._elephants.settings.classifier
-        if classifier and classifier.name == name:
+        classifier, settings = self._elephants.classifier, self._elephants.settings
+        if classifier and settings is self._settings:
             classifier.refresh()
         else:
-            self._elephants.classifier = LiveClassifier(CLASSIFIERS, name)
+            self._elephants.classifier = LiveClassifier(CLASSIFIERS, settings.classifier)
+            self._settings = settings
 
     def _write_collected(self) -> None:
         waiting = self._elephants.collected

@@ -63,7 +63,8 @@ class Improver:
             tasks.append(Task(nodes[stream.root], terminals, stream.audience.max_delay))
         ends = [(nodes[port.dpid], nodes[graph.edges[port].far.dpid]) for port in links]
         costs, delays = [graph.edges[port].cost for port in links], [graph.edges[port].delay for port in links]
-        job = Job(settings.solver, settings.time_limit, len(nodes), ends, costs, delays, tasks)
+        solver, files = settings.solver_snapshot
+        job = Job(solver, settings.time_limit, len(nodes), ends, costs, delays, tasks, files)
         self._running = _Running(settings.solver, streams, links, self._submit(job))
 
     def _has_branches(self, stream: Stream) -> bool:

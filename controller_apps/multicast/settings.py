@@ -1,11 +1,14 @@
 """The `multicast` section of the controller's config."""
 
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from flowhelm.core.config import NameOrFile
 from flowhelm.core.documents import Document, Seconds, from_text
+from flowhelm.core.snapshots import Snapshot
+from flowhelm.learning.policies import take_snapshot
 
 _LONGEST_RESPONSE_SECONDS = 10.0
 
@@ -50,7 +53,19 @@ class Settings(Document):
     def _check_solver(cls, name: str) -> str:
         from controller_apps.multicast.policies import SOLVERS  # Loads numpy, which a plain launch does without.
 
-        return SOLVERS.checked(name)
+        if isinstance(SOLVERS.find(name), type):
+            SOLVERS.make(name)  # type: ignore[misc]
+        return name
+
+    @model_validator(mode="after")
+    def _take_snapshot(self) -> Self:
+        _ = self.solver_snapshot
+        return self
+
+    @cached_property
+    def solver_snapshot(self) -> Snapshot:
+        """Taken while the settings are checked, so that the worker runs what was checked and no later edit."""
+        return take_snapshot(self.solver)
 
     @property
     def response_seconds(self) -> float:

@@ -12,6 +12,7 @@ from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 from flowhelm.core.plugins import explain
+from flowhelm.core.snapshots import Files, pin
 
 _NICENESS = 10
 _LOADING_SECONDS = 600  # The first use of a solver compiles it.
@@ -25,7 +26,7 @@ class Task(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Several trees on one graph, whose nodes and edges are numbered from 0."""
+    """Several trees on one graph, whose nodes and edges are numbered from 0. `files` are the solver's snapshot."""
 
     solver: str
     seconds: float
@@ -34,6 +35,7 @@ class Job(NamedTuple):
     costs: list[float]
     delays: list[float]
     tasks: list[Task]
+    files: Files = {}  # noqa: RUF012 (never changed)
 
 
 class Solution(NamedTuple):
@@ -59,47 +61,56 @@ def solutions(job: Job) -> Iterator[Solution]:
 
 
 class Worker:
-    """The process starts with the first job, and again after one that ended it."""
+    """The process starts with the first job, and again after one that ended it or when the solver's files change."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "multicast")
         self._running: tuple[BaseProcess, Connection] | None = None
+        self._files: Files = {}
 
     def submit(self, job: Job) -> Future[list[Solution]]:
         return self._thread.submit(self._run, job)
 
     def _run(self, job: Job) -> list[Solution]:
         found: list[Solution] = []
+        if job.files != self._files:
+            self._stop()
+            self._files = job.files
         try:
-            process, pipe = self._running = self._running or _start()
+            _, pipe = self._running = self._running or _start(job.files)
         except OSError as error:
             return [Solution([], failure=f"its process did not start: {error}")] * len(job.tasks)
         failure = "its process ended"
         with suppress(EOFError, OSError):
-            pipe.send(job)
+            pipe.send(job._replace(files={}))  # The process has them already.
             while len(found) < len(job.tasks) and pipe.poll(
                 job.seconds + (_GRACE_SECONDS if found else _LOADING_SECONDS)
             ):
                 found.append(pipe.recv())
             failure = "it ran far past its time limit"
         if len(found) < len(job.tasks):
-            self._running = None
+            self._stop()
+        return found + [Solution([], failure=failure)] * (len(job.tasks) - len(found))
+
+    def _stop(self) -> None:
+        if self._running:
+            (process, pipe), self._running = self._running, None
             process.kill()
             process.join()
             pipe.close()
-        return found + [Solution([], failure=failure)] * (len(job.tasks) - len(found))
 
 
-def _start() -> tuple[BaseProcess, Connection]:
+def _start(files: Files) -> tuple[BaseProcess, Connection]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     with theirs:
-        process = context.Process(target=_serve, args=[theirs], daemon=True)
+        process = context.Process(target=_serve, args=[theirs, files], daemon=True)
         process.start()
     return process, ours
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, files: Files) -> None:
+    pin(files)
     os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_controller, daemon=True).start()

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from flowhelm.core.documents import D, Document, read_mapping, validate
 from flowhelm.core.errors import InputError
+from flowhelm.core.plugins import reloading
 
 CONTROLLER = "controller"
 _FILE_SUFFIXES = (".onnx", ".py", ".yaml", ".yml", ".json", ".graphml", ".gml")
@@ -71,11 +72,12 @@ class Config:
         return next((found for found in self.sections.values() if isinstance(found, settings)), None) or settings()
 
     def reread(self) -> dict[str, Document]:
-        """Checks the file as it is now, and changes nothing."""
-        sections = self._read()
-        old, new = self.section(ControllerSettings), sections.get(CONTROLLER) or ControllerSettings()
-        if changed := [key for key, value in new if value != getattr(old, key)]:
-            raise InputError(f"{self.path}: a change of {CONTROLLER}.{changed[0]} takes a restart")
+        """Checks the file and its policies as they are now, and applies nothing."""
+        with reloading():
+            sections = self._read()
+            old, new = self.section(ControllerSettings), sections.get(CONTROLLER) or ControllerSettings()
+            if changed := [key for key, value in new if value != getattr(old, key)]:
+                raise InputError(f"{self.path}: a change of {CONTROLLER}.{changed[0]} takes a restart")
         return sections
 
     def adopt(self, sections: dict[str, Document]) -> None:

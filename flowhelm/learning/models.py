@@ -14,10 +14,9 @@ from pydantic import JsonValue, ValidationError
 
 from flowhelm.core.documents import Document, describe_mistakes
 from flowhelm.core.errors import InputError
-from flowhelm.core.files import read_bytes
+from flowhelm.core.snapshots import read_pinned
 
 CARD_KEY = "flowhelm"
-MAX_MODEL_BYTES = 64 * 2**20
 _FATAL_ONLY = 4
 _GRAPH, _INITIALIZER, _DIMS, _DATA_TYPE, _NAME, _RAW_DATA, _FLOAT = 7, 5, 1, 2, 8, 9, 1  # From onnx.proto.
 
@@ -37,7 +36,7 @@ class Model:
     def __init__(self, path: Path, kind: str, features: Sequence[str] | None) -> None:
         """Refuses a model for another job or other features. None leaves `card.features` for the caller to check."""
         self.path = path
-        self._content = read_bytes(path, MAX_MODEL_BYTES)
+        self._content = read_pinned(path)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _FATAL_ONLY

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Generic, TypeVar, cast
 
 from flowhelm.core.errors import InputError
-from flowhelm.core.plugins import explain, import_file
+from flowhelm.core.plugins import explain, import_policy_file, sources_beside
+from flowhelm.core.snapshots import Snapshot, read_pinned
 
 T = TypeVar("T")
 Made = TypeVar("Made")
@@ -40,7 +41,7 @@ class Catalogue(Generic[T]):
         make = self.find(name)
         try:
             return make()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"cannot make the {self.kind} {name}: {explain(error)}") from error
 
     def checked(self, name: str) -> str:
@@ -51,9 +52,21 @@ class Catalogue(Generic[T]):
     def _find_in_code(self, name: str) -> object:
         place, _, member = name.rpartition(":")
         try:
-            found = getattr(import_file(Path(place)), member) if place.endswith(".py") else pkgutil.resolve_name(name)
-        except Exception as error:
+            is_file = place.endswith(".py")
+            found = getattr(import_policy_file(Path(place)), member) if is_file else pkgutil.resolve_name(name)
+        except (Exception, SystemExit) as error:
             raise InputError(f"cannot load the {self.kind} {name}: {explain(error)}") from error
         if not callable(found):
             raise InputError(f"cannot load the {self.kind} {name}: {member} is no class or function")
         return found
+
+
+def take_snapshot(name: str) -> Snapshot:
+    """The files of a policy that has just been found, so that another process can load the very same."""
+    if name.lower().endswith(".onnx"):
+        return Snapshot(name, {Path(name): read_pinned(Path(name))})
+    place, _, member = name.rpartition(":")
+    if place.endswith(".py"):
+        path = Path(place).resolve()
+        return Snapshot(f"{path}:{member}", sources_beside(path))
+    return Snapshot(name, {})
