@@ -70,7 +70,7 @@ class Groups:
             self._fabric.network.touch_all()
         if (old.query_interval, old.robustness) != (settings.query_interval, settings.robustness):
             self._querier.start_over()
-        if (old.solver, old.time_limit, old.min_saving) != (settings.solver, settings.time_limit, settings.min_saving):
+        if any(getattr(old, key) != getattr(settings, key) for key in ("solver_snapshot", "time_limit", "min_saving")):
             self._review_all()
 
     def addresses(self) -> set[str]:
