@@ -66,7 +66,7 @@ class Cascade(NamedTuple):
                 batch = heads[start : start + _BATCH_FLOWS]
                 try:
                     fault = find_fault(answer := stage(batch), len(batch))
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     fault = explain(error)
                 if fault:
                     raise InputError(f"the classifier {self.name} failed: {fault}")

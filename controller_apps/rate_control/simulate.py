@@ -106,7 +106,7 @@ def _play(case: Case, on_seconds: Callable[[int], object]) -> Outcome:
             interval = interval._replace(share=share, is_contested=any(present))
         try:
             pace = ask(policy, interval)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"the policy {case.senders[due].policy} failed: {explain(error)}") from error
         begin_interval(sender, min(pace.rate, fastest), pace.seconds)
     return Outcome(

@@ -11,7 +11,7 @@ from controller_apps.slicing.demand import CPU_COST, HOP_COST, HOPS_PAID
 from controller_apps.slicing.setups import Setup
 from controller_apps.slicing.simulate import Simulation
 from controller_apps.slicing.weights import ACTIONS, FEATURES, State, Weighted, state_of
-from flowhelm.learning.decisions import Decisions
+from flowhelm.learning.decisions import OfflineDecisions
 
 
 class SliceAdmission(gymnasium.Env[State, int]):
@@ -26,7 +26,7 @@ class SliceAdmission(gymnasium.Env[State, int]):
         self.observation_space = Box(0, 1, (len(FEATURES),), np.float32)
         self.action_space = Discrete(len(ACTIONS))  # type: ignore[assignment]
         self._setup, self._rate = Setup.of(setup) if isinstance(setup, str) else setup, rate
-        self._admission = Admission("agent", Weighted(lambda _: self._action, quotas), {}, Decisions())
+        self._admission = Admission("agent", Weighted(lambda _: self._action, quotas), {}, OfflineDecisions())
         self._action = self._window = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[State, dict[str, Any]]:

@@ -16,7 +16,7 @@ from controller_apps.slicing.simulate import Simulation, Tally
 from flowhelm.core.documents import validate
 from flowhelm.core.errors import InputError
 from flowhelm.core.progress import progress
-from flowhelm.learning.decisions import Decisions
+from flowhelm.learning.decisions import OfflineDecisions
 from flowhelm.learning.intervals import Interval, interval
 from flowhelm.learning.sweeps import sweep
 
@@ -107,7 +107,7 @@ def _run(trial: Trial, case: tuple[float | None, int, str]) -> Figures:
         from controller_apps.slicing.bound import hindsight_bound  # The other processes are spared scipy.
 
         return {"profit": hindsight_bound(workload) / (workload.end - workload.start)}
-    return measure(workload, Admission(name, make_policy(name, trial.quotas), trial.floors, Decisions()))
+    return measure(workload, Admission(name, make_policy(name, trial.quotas), trial.floors, OfflineDecisions()))
 
 
 def _summarise(runs: Sequence[Figures]) -> dict[str, Interval]:

@@ -24,7 +24,7 @@ from controller_apps.slicing.setups import Setup
 from controller_apps.slicing.weights import ACTIONS, FEATURES, KIND, State, Weighted
 from flowhelm.core.errors import InputError
 from flowhelm.core.progress import progress
-from flowhelm.learning.decisions import Decisions
+from flowhelm.learning.decisions import OfflineDecisions
 from flowhelm.learning.export import save_network, seed_torch
 from flowhelm.learning.seeding import stream
 from flowhelm.learning.training import Attempt
@@ -114,7 +114,9 @@ class Standardise(torch.nn.Module):
 
 
 def _profit(policy: Policy, workloads: list[Workload]) -> float:
-    return sum(measure(workload, Admission("Tuning", policy, {}, Decisions()))["profit"] for workload in workloads)
+    return sum(
+        measure(workload, Admission("Tuning", policy, {}, OfflineDecisions()))["profit"] for workload in workloads
+    )
 
 
 def _pilot(env: Env, steps: int, seed: int) -> tuple[Env, State]:

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
+from flowhelm.core.errors import InputError
 from flowhelm.core.plugins import explain
 
 log = logging.getLogger("decisions")
@@ -50,7 +51,14 @@ class Decisions:
             answer = ask()
             if (fault := find_fault(answer)) is None:
                 return answer
-        except Exception as error:
-            fault = explain(error)
+        except (Exception, SystemExit) as error:
+            fault = explain(error, f"{type(error).__name__}: {error}")
         self.fell_back(policy, fault)
         return fall_back()
+
+
+class OfflineDecisions(Decisions):
+    """Makes a failure an error, since the fallback's figures would appear under the policy's name."""
+
+    def fell_back(self, policy: str, why: str, times: int = 1) -> None:
+        raise InputError(f"the policy {policy} failed: {why}")

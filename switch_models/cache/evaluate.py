@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from flowhelm.core.output import note
 from flowhelm.learning.sweeps import sweep
 from switch_models.cache.policies import BELADY
 from switch_models.cache.simulate import Run, gap_closed, simulate_case
@@ -32,8 +31,6 @@ def compare(
         found = list(zip(policies, results, strict=False))
         misses = {policy.strip().lower(): result.misses for policy, result in found}
         for policy, result in found:
-            if result.failure:
-                note(f"{policy} failed {result.fallbacks:,} times at size {run.size}, last with: {result.failure}")
             gap = gap_closed(result.misses, misses["lru"], misses[BELADY]) if misses.keys() >= {"lru", BELADY} else None
             counts = result.requests, result.misses, result.misses / result.requests
             where = Path(run.name).name, "agent" if run.is_polled else "packets"

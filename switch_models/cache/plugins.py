@@ -57,8 +57,8 @@ class Supervisor:
         if method := getattr(self._policy, event, None):
             try:
                 method(*arguments)
-            except Exception as error:
-                self._decisions.fell_back(self._name, explain(error))
+            except (Exception, SystemExit) as error:
+                self._decisions.fell_back(self._name, explain(error, f"{type(error).__name__}: {error}"))
 
 
 def _handle(call: tuple[Any, ...]) -> int:

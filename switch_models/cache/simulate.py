@@ -9,6 +9,7 @@ import numpy as np
 
 from flowhelm.core.errors import InputError
 from flowhelm.core.progress import progress
+from flowhelm.learning.decisions import OfflineDecisions
 from switch_models.cache.classical.belady import new_belady
 from switch_models.cache.compiling import kernel
 from switch_models.cache.policies import BELADY, Maker
@@ -40,8 +41,7 @@ class Result(NamedTuple):
     requests: int
     misses: int
     evictions: int
-    fallbacks: int  # Evictions that LRU chose, because the policy failed or gave way.
-    failure: str | None
+    fallbacks: int  # Evictions that LRU chose, because the policy gave way.
 
 
 def parse_sizes(texts: Sequence[str], trace: Trace, ways: int | None) -> list[int]:
@@ -95,7 +95,7 @@ def plan(
 def play(run: Run, policy: str | Maker) -> tuple[Table, Iterator[Records]]:
     """The table, and the outcomes, which it makes as they are asked for."""
     is_belady = isinstance(policy, str) and policy.strip().lower() == BELADY
-    table = Table(run.shape, partial(new_belady, run.requests) if is_belady else policy)
+    table = Table(run.shape, partial(new_belady, run.requests) if is_belady else policy, OfflineDecisions())
     if run.is_polled and not is_belady:
         return table, serve_polled(table, run.requests)
     return table, (table.serve(run.requests[at : at + _BATCH]) for at in range(0, len(run.requests), _BATCH))
@@ -111,7 +111,7 @@ def simulate(run: Run, policy: str | Maker) -> Result:
             done += len(outcomes)
             bar.update(len(outcomes))
     requests, misses, evictions = counts.tolist()
-    return Result(requests, misses, evictions, table.fallbacks, next(iter(table.decisions.last_failure.values()), None))
+    return Result(requests, misses, evictions, table.fallbacks)
 
 
 @kernel

@@ -16,12 +16,12 @@ MAX_SIZE = 2**24
 
 
 class Table:
-    def __init__(self, shape: Shape, policy: str | Maker = "default") -> None:
+    def __init__(self, shape: Shape, policy: str | Maker = "default", decisions: Decisions | None = None) -> None:
         """Compiles the policy if numba has not cached it, so that no request waits for that."""
         if not 1 <= shape.size <= MAX_SIZE or shape.ways < 1:
             raise InputError(f"a cache holds from 1 to {MAX_SIZE:,} entries, not {shape.size:,}")
         self.shape = shape
-        self.decisions = Decisions()  # Of a user's policy.
+        self.decisions = decisions or Decisions()  # Of a user's policy.
         make = POLICIES.find(policy) if isinstance(policy, str) else policy
         try:
             self.policy = make(shape)

@@ -94,3 +94,25 @@ def test_the_controllers_policies_load_neither_torch_nor_numba():
 def test_bad_options_name_their_cause(options, message):
     with pytest.raises(InputError, match=message):
         simulate(options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "body", "message"),
+    [
+        ("object_to", "1 / 0", r"ZeroDivisionError.*mine\.py, line 5"),
+        ("object_to", "substrate.footprint(None)", r"mine\.py, line 5"),
+        ("object_to", "raise SystemExit", r"mine\.py, line 5"),
+        ("object_to", "raise errors.RefusedError('no')", r"mine\.py, line 5"),
+        ("object_to", "return 7", "it objected with 7"),
+        ("prioritise", "1 / 0", r"mine\.py, line 5"),
+        ("observe", "1 / 0", r"mine\.py, line 5"),
+    ],
+)
+def test_a_policy_that_fails_gets_no_figures(tmp_path, method, body, message):
+    (tmp_path / "mine.py").write_text(
+        "from controller_apps.slicing.policy import Policy; from flowhelm.core import errors\n"
+        f"class Mine(Policy):\n  uses_windows = learns = True\n  def {method}(self, _, substrate):\n    {body}"
+    )
+    with pytest.raises(InputError, match=f"mine.py:Mine failed: .*{message}"):
+        simulate(f"--windows 5 --policy {tmp_path}/mine.py:Mine")

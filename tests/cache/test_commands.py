@@ -123,3 +123,12 @@ def test_explain_finds_a_feature_that_tells_the_popular_keys(tmp_path, popular_a
     assert chosen in ("line preuse", "line hits since insertion", "line accesses by type", "line age since insertion")
     assert plot.read_bytes().startswith(b"\x89PNG")
     assert sorted(line["feature"] for line in run("explain")) == sorted(FEATURES)
+
+
+@pytest.mark.parametrize("method", ["evict", "miss"])
+def test_a_policy_that_fails_gets_no_figures(tmp_path, method):
+    (tmp_path / "mine.py").write_text(
+        f"class Mine:\n  def __init__(self, _): pass\n  def evict(self, _): return 0\n  def {method}(self, _): 1 / 0"
+    )
+    with pytest.raises(InputError, match=r"Mine failed: ZeroDivisionError.*mine\.py, line 4"):
+        run("simulate", write_keys(tmp_path / "keys.txt", range(9)), "--size=2", f"--policy={tmp_path}/mine.py:Mine")

@@ -175,15 +175,15 @@ def test_a_poll_gives_each_entrys_packets_and_bytes():
 
 
 @pytest.mark.parametrize("answer", [lambda: 99, lambda: None, list, lambda: 1 / 0])
-def test_lru_decides_when_a_users_policy_fails(answer):
+def test_lru_decides_when_a_users_policy_fails_in_a_live_table(answer):
     class Faulty:
         def __init__(self, shape):
             self.evict = lambda request: answer()
 
     run = run_of(blend(2, 8), 8)
-    result, lru = simulate(run, Faulty), simulate(run, "lru")
-    assert (result.misses, result.fallbacks) == (lru.misses, lru.evictions)
-    assert result.failure
+    table, lru = Table(run.shape, Faulty), simulate(run, "lru")
+    assert ((~table.serve(run.requests)["held"]).sum(), table.fallbacks) == (lru.misses, lru.evictions)
+    assert table.decisions.last_failure
 
 
 def test_a_live_table_refuses_belady_and_requests_of_another_form():
