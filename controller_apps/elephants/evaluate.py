@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from controller_apps.elephants.datasets import DataSet, Mask, Split, load, split
+from controller_apps.elephants.fingerprints import has_learned, may_have_learned
 from controller_apps.elephants.metrics import Metrics, measure
 from controller_apps.elephants.policies import Cascade
 from controller_apps.elephants.recipes import Recipe
@@ -62,10 +64,7 @@ def evaluate_ready(
     elephant_bytes = elephant_bytes or (models[0].details if models else Recipe()).elephant_bytes
     cases = []
     for packets in sorted({details_of(cascade.fine).packets for cascade in cascades}):
-        heads, sizes, _ = load(paths, packets).flows
-        unseen = np.ones(len(heads), bool)
-        for model in models:
-            unseen &= ~_has_learned(model, heads)
+        heads, sizes, unseen = map(np.concatenate, zip(*(_read(path, packets, models) for path in paths), strict=True))
         if not unseen.all():
             note(f"Left out {(~unseen).sum():,} of {len(heads):,} flows, which a model has learned from.")
         flows = heads[unseen], sizes[unseen] > elephant_bytes
@@ -99,11 +98,18 @@ def gather(trials: Iterable[Trial]) -> list[Result]:
     return [Result(*key, group) for key, group in groups.items()]
 
 
-def _has_learned(model: ModelClassifier, heads: Records) -> Mask:
-    in_period = np.zeros(len(heads), bool)
-    for first, last in model.details.periods:
-        in_period |= (first <= heads["start"]) & (heads["start"] <= last)
-    return in_period & split(heads, "random", model.card.seed)[0]
+def _read(path: Path, packets: int, models: Sequence[ModelClassifier]) -> tuple[Records, NDArray[np.int64], Mask]:
+    """A file's heads and sizes, and which of its flows no model has learned from."""
+    heads, sizes, _ = load([path], packets).flows
+    unseen = np.ones(len(heads), bool)
+    for model in models:
+        unseen &= ~has_learned(model, heads)
+        if may_have_learned(model, heads):
+            note(
+                f"{path} is of the same time as the training data of {model.path}, and is taken as unseen. "
+                "The model's card does not list its flows: to be sure, train it again."
+            )
+    return heads, sizes, unseen
 
 
 def _find_and_try(case: tuple[str, Records, Mask]) -> list[Trial]:

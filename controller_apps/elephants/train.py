@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from controller_apps.elephants import policies
 from controller_apps.elephants.datasets import DataSet, Mask, lots, split
+from controller_apps.elephants.fingerprints import encode_fingerprints
 from controller_apps.elephants.metrics import measure
 from controller_apps.elephants.recipes import METHODS, Recipe, Stage, Stages
 from flowhelm.core.errors import InputError
@@ -66,7 +67,7 @@ def train(
 ) -> Stages:
     """Learns from the chosen flows. The fine classifier goes to `out`, and any pre-classifier beside it.
 
-    The card has the recipe's seed, which tells `evaluate` the flows that were learned, even if the fit has its own.
+    The card has the recipe's seed, which drew the flows that were learned, even if the fit has its own.
     """
     heads, is_elephant = data.flows.heads[learned], data.flows.sizes[learned] > recipe.elephant_bytes
     for kind, chosen in (("over", is_elephant), ("of at most", ~is_elephant)):
@@ -85,7 +86,7 @@ def train(
         periods=data.periods,
     )
 
-    def save(stage: Stage, kind: str, path: Path) -> None:
+    def save(stage: Stage, kind: str, path: Path, **more: str | None) -> None:
         card = Card(
             kind=kind,
             features=stage.features,
@@ -93,11 +94,11 @@ def train(
             command=command,
             seed=recipe.seed,
             data=credit,
-            details=details.model_dump(mode="json"),
+            details=details.model_dump(mode="json", exclude_none=True) | more,
         )
         save_model(stage.graph, card, path)
 
     if stages.pre:
         save(stages.pre, preclassifier.KIND, preclassifier.beside(out))
-    save(stages.fine, policies.KIND, out)
+    save(stages.fine, policies.KIND, out, fingerprints=encode_fingerprints(heads))
     return stages

@@ -25,8 +25,9 @@ class Details(Document):
     elephant_bytes: int = Field(ELEPHANT_BYTES, gt=0)
     packets: int = Field(HEAD_PACKETS, ge=1, le=HEAD_PACKETS)
     has_preclassifier: bool = False
-    # The first and last start in each file that it learned from, so that no test takes those flows for new ones.
-    periods: tuple[tuple[int, int], ...] = ()
+    # So that no test takes the flows that it learned from for new ones:
+    periods: tuple[tuple[int, int], ...] = ()  # The first and last start in each of their files.
+    fingerprints: str | None = Field(None, repr=False)  # A hash of each, in Base64.
 
 
 class ModelClassifier:
@@ -34,7 +35,7 @@ class ModelClassifier:
 
     def __init__(self, path: Path, kind: str) -> None:
         self._model = Model(path, kind, None)
-        self.card = self._model.card
+        self.path, self.card = path, self._model.card
         self.details = validate(Details, self.card.details, f"{path}, in its metadata")
         if unknown := [name for name in self.card.features if name not in features.COLUMNS]:
             raise InputError(f"{path}: its features do not match: flows have no feature {unknown[0]!r}")

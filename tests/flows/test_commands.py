@@ -1,5 +1,8 @@
+import json
 from functools import partial
 
+import numpy as np
+import onnx
 import pytest
 
 from flowhelm.core.errors import InputError
@@ -55,3 +58,49 @@ def test_a_cut_off_capture_is_predicted_and_another_file_refused(tmp_path):
     result = command("flowhelm", "elephants", "predict", tmp_path / "cut.pcap")
     assert result.stdout.count("tcp 10.0.0.") == 3 and "cut off" in result.stderr
     assert "not a capture" in command("flowhelm", "elephants", "predict", __file__, status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A model of the example capture, and how many of its flows were kept for testing."""
+    model = tmp_path_factory.mktemp("trained") / "m.onnx"
+    (tested,) = lines("train", EXAMPLE, "--threshold=9000", "--method=trees", "--jobs=1", "--out", model)
+    return model, tested["flows"]
+
+
+def evaluated(model, folder, *parts):
+    """The number of flows that are tested on, and the notes. Each part is a file's heads and sizes."""
+    files = [folder / f"{len(list(folder.iterdir()))}-{number}.csv" for number in range(len(parts))]
+    for file, part in zip(files, parts, strict=True):
+        collected.append(file, *part)
+    result = commands.run("elephants", "evaluate", *files, "--policy", model, "--jobs=1", "--json")
+    return json.loads(result.stdout)["flows"], result.stderr
+
+
+def elsewhere(heads):
+    """Other hosts' flows, at the same times."""
+    heads = heads.copy()
+    heads["key"][:, 1] += 256
+    return heads
+
+
+@pytest.mark.slow
+def test_only_the_flows_that_were_learned_are_left_out(trained, tmp_path):
+    (model, tested), (heads, sizes, _) = trained, read_flows(EXAMPLE)
+    assert evaluated(model, tmp_path, (elsewhere(heads), sizes)) == (90, "")
+    assert evaluated(model, tmp_path, (heads[:45], sizes[:45]), (heads[45:], sizes[45:]))[0] == tested
+    assert evaluated(model, tmp_path, (np.append(heads, elsewhere(heads)), np.tile(sizes, 2)))[0] == tested + 90
+
+
+@pytest.mark.slow
+def test_a_card_with_no_fingerprints_knows_its_own_file_and_doubts_others_of_that_time(trained, tmp_path):
+    (model, tested), (heads, sizes, _) = trained, read_flows(EXAMPLE)
+    graph = onnx.load(model)
+    card = json.loads(graph.metadata_props[0].value)
+    card["details"].pop("fingerprints", None)
+    graph.metadata_props[0].value = json.dumps(card)
+    onnx.save(graph, old := tmp_path / "old.onnx")
+    other = elsewhere(heads)
+    other["start"] += 1000
+    flows, notes = evaluated(old, tmp_path, (heads, sizes), (other, sizes))
+    assert flows == tested + 90 and notes.count("train it again") == 1

@@ -5,7 +5,10 @@ import re
 import numpy as np
 import pytest
 
+from controller_apps.elephants.datasets import split
 from controller_apps.elephants.evaluate import evaluate_ready
+from controller_apps.elephants.fingerprints import has_learned
+from controller_apps.elephants.policies import CLASSIFIERS
 from switch_models.flows.captures import read_packets
 from switch_models.flows.extraction import read_flows
 from switch_models.flows.records import flow_keys
@@ -52,3 +55,11 @@ def test_the_shipped_default_beats_the_baselines_on_flows_that_it_never_saw(capt
     default, trees, threshold = (result.metrics for result in results if result.stage == "both")
     assert default["mcc"].mean > trees["mcc"].mean > threshold["mcc"].mean > 0.6
     assert default["recall"].mean > 0.89
+
+
+@pytest.mark.parametrize("name", ["default", "resam", "trees"])
+def test_a_shipped_model_knows_the_flows_that_it_learned_from(captures, name):
+    heads = read_flows(captures / "uni1/univ1_pt8_dev.pcap.gz").heads
+    model, learned = CLASSIFIERS.find(name), split(heads, "random", 0)[0]
+    assert np.array_equal(has_learned(model, heads), learned)
+    assert np.array_equal(has_learned(model, heads[100:900]), learned[100:900])
