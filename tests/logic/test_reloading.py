@@ -11,7 +11,7 @@ import pytest
 from controller_apps.elephants.elephants import Elephants
 from controller_apps.elephants.settings import Settings as ElephantSettings
 from controller_apps.elephants.upkeep import Upkeep
-from controller_apps.multicast.pearl.forms import GRAPH
+from controller_apps.multicast.pearl.forms import GRAPH, PAPER
 from controller_apps.multicast.settings import Settings as MulticastSettings
 from controller_apps.multicast.worker import Job, Solution, Task, Worker
 from controller_apps.slicing.policies import make_policy
@@ -172,3 +172,13 @@ def test_running_streams_go_before_an_edited_solver(tmp_path):
         reload(config)
         world.run(5)
     assert [list(job.files.values()) for job in jobs] == [[b"solve = max"]]
+
+
+@pytest.mark.slow
+def test_the_solvers_process_gets_a_replaced_model_at_the_reload(tmp_path):
+    shutil.copy(GRAPH.shipped_model, tmp_path / "mine.onnx")
+    config = configure(tmp_path, "multicast: {solver: mine.onnx}")
+    shutil.copy(PAPER.shipped_model, tmp_path / "mine.onnx")
+    for model in (GRAPH.shipped_model, PAPER.shipped_model):
+        assert config.section(MulticastSettings).solver_snapshot.files == {tmp_path / "mine.onnx": model.read_bytes()}
+        reload(config)

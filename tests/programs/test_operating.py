@@ -150,3 +150,11 @@ def test_the_controller_does_not_start_over_an_empty_state_file(tmp_path):
     options = "--state-dir", tmp_path, "--ofp-tcp-listen-port", free_port()
     error = command("ryu-manager", *options, "controller_apps.fabric", status=2).stderr
     assert f"cannot open {tmp_path}/state.db: it has only 0 bytes" in error
+
+
+def test_reload_names_the_line_of_a_policy_that_an_edit_broke(launch, tmp_path):
+    shutil.copy(EXAMPLES / "short_stays.py", policy := tmp_path / "mine.py")
+    (tmp_path / "config.yaml").write_text("slicing: {policy: 'mine.py:ShortStays'}")
+    launch("--config", tmp_path / "config.yaml", "controller_apps.slicing").wait_until_listening()
+    policy.write_text("\n1 / 0")
+    assert "mine.py, line 2" in command("flowhelm", "reload", status=2).stderr
