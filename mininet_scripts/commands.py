@@ -11,6 +11,7 @@ from flowhelm.core.errors import InputError, NotFoundError
 from flowhelm.core.output import AsJson, print_json, print_table
 from flowhelm.core.units import format_rate, parse_rate
 from mininet_scripts import registry
+from mininet_scripts.kernels import Kernel
 from mininet_scripts.sandbox import NAMESPACE_PREFIX, OVS_ENVIRONMENT
 from mininet_scripts.system import require_root_and_tools
 
@@ -19,6 +20,9 @@ _TOPOLOGY_HELP = "fattree:4, leafspine:2,4, ba:16, waxman:20, topozoo/Abilene, o
 
 TopologyName = Annotated[str, typer.Option("--topology", help=_TOPOLOGY_HELP)]
 Capacity = Annotated[str, typer.Option(help="For each link that the topology gives no capacity.")]
+OnKernel = Annotated[
+    Kernel, typer.Option(case_sensitive=False, help="`guest` is a stock Linux kernel of its own, and needs no root.")
+]
 
 testbed = typer.Typer(
     help="Run Mininet and Open vSwitch in private namespaces.", no_args_is_help=True, add_completion=False
@@ -30,6 +34,7 @@ doctor = typer.Typer(add_completion=False)
 def run(
     scenes: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(SCENES)}. Default: all.")] = None,
     topology: Annotated[str | None, typer.Option(help=f"{_TOPOLOGY_HELP} Default: each scene's own.")] = None,
+    kernel: OnKernel = Kernel.HOST,
     report: Annotated[Path | None, typer.Option(help="Write the checks, plots and flow tables as HTML.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,7 +44,9 @@ def run(
 
     if unknown := [scene for scene in scenes or () if scene not in SCENES]:
         raise InputError(f"there is no scene {unknown[0]!r}: choose from {', '.join(SCENES)}")
-    raise typer.Exit(run_scenes(scenes or SCENES, load_topology(topology) if topology else None, as_json, report))
+    raise typer.Exit(
+        run_scenes(scenes or SCENES, load_topology(topology) if topology else None, kernel, as_json, report)
+    )
 
 
 @testbed.command()

@@ -1,10 +1,14 @@
 """Plain Mininet on a private Open vSwitch, inside a sandbox."""
 
+import ctypes
+import os
 import re
 import resource
+import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import Any
@@ -18,19 +22,23 @@ from mininet_scripts.system import keep_priority, run, run_batch
 from topologies.model import Topology, default_address
 
 OPENFLOW_PORT = 6653
+SO_RCVBUFFORCE = 33
+_PIDFD_GETFD = 438  # A system call that neither Python nor older C libraries wrap.
 _AS_DAEMON = "--detach", "--pidfile", "-vconsole:err", "-vsyslog:off"
+
+
+@cache
+def has_kernel_datapath() -> bool:
+    probe = "ovs-dpctl show || { modprobe openvswitch && ovs-dpctl show; }"
+    answers = subprocess.run(probe, shell=True, capture_output=True).returncode == 0
+    return answers and Path("/sys/module/openvswitch").exists()
 
 
 def start_open_vswitch(log_dir: Path) -> str:
     """Returns the datapath that bridges should use: `kernel` where there is one, else `user`."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
-    probe = "ovs-dpctl show || { modprobe openvswitch && ovs-dpctl show; }"
-    has_kernel = (
-        subprocess.run(probe, shell=True, capture_output=True).returncode == 0
-        and Path("/sys/module/openvswitch").exists()
-    )
-    datapath = "kernel" if has_kernel else "user"
+    datapath = "kernel" if has_kernel_datapath() else "user"
     run("ovsdb-tool", "create")
     run("ovsdb-server", f"--remote=punix:{OVS_DIR}/db.sock", *_AS_DAEMON)
     run("ovs-vsctl", "--no-wait", "init")
@@ -47,6 +55,26 @@ def start_vswitchd(log_dir: Path, datapath: str) -> None:
 
 def vswitchd_pid() -> int:
     return int(Path(OVS_DIR, "ovs-vswitchd.pid").read_text())
+
+
+def deepen_port_buffers(size: int = 2**21) -> None:
+    """Gives each port of the userspace datapath the room for bursts that hardware has: by default, 1,800 full frames.
+
+    It reads a port from a socket that holds about 90, and has no setting for that. It reads none while it talks to
+    the controller or waits for the CPU. The kernel datapath forwards at once, and has no such sockets.
+    """
+    if has_kernel_datapath():
+        return
+    pid = vswitchd_pid()
+    process, libc = os.pidfd_open(pid), ctypes.CDLL(None)
+    for file in Path(f"/proc/{pid}/fd").iterdir():
+        copy = libc.syscall(_PIDFD_GETFD, process, int(file.name), 0)
+        if copy >= 0:  # Else it has closed this one meanwhile.
+            with suppress(OSError), socket.fromfd(copy, socket.AF_PACKET, socket.SOCK_RAW) as opened:
+                if opened.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN) == socket.AF_PACKET:
+                    opened.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, size)
+            os.close(copy)
+    os.close(process)
 
 
 def bridge_names(topology: Topology) -> dict[str, str]:
@@ -89,8 +117,9 @@ def add_cable(net: Any, one: str, other: str) -> Any:
 
 def prepare_host(host: Any) -> None:
     interface = host.defaultIntf()
-    # The userspace datapath passes on the unfinished checksums that offloading leaves, and TCP then fails.
-    host.cmd(f"ethtool -K {interface} tx off")
+    if not has_kernel_datapath():
+        # The userspace datapath passes on the unfinished checksums that offloading leaves, and TCP then fails.
+        host.cmd(f"ethtool -K {interface} tx off")
     host.cmd(f"ip address add {ipv6_address(host)}/64 dev {interface} nodad")
     host.cmd(f"ip route add default dev {interface}")
 

@@ -19,6 +19,7 @@ from flowhelm.core.units import format_rate
 from mininet_scripts import registry
 from mininet_scripts.agents import Agents
 from mininet_scripts.controller import ALL_APPS
+from mininet_scripts.kernels import Kernel
 from mininet_scripts.prompt import Prompt
 from mininet_scripts.recording import Recorder, Recording
 from mininet_scripts.sandbox import run_sandboxed
@@ -34,10 +35,12 @@ SCENE_CAPACITY = 20_000_000
 _RECORDING_FILE = "recording.json"
 
 
-def run_scenes(scenes: Sequence[str], topology: Topology | None, as_json: bool, report: Path | None) -> int:
+def run_scenes(
+    scenes: Sequence[str], topology: Topology | None, kernel: Kernel, as_json: bool, report: Path | None
+) -> int:
     if topology and (len(topology.attached_hosts) < 2 or not nx.is_connected(topology.graph)):
         raise InputError("scenes need a connected topology with at least two hosts")
-    require_root_and_tools()
+    kernel.require()
     # Or a scene would measure the network while numba takes the CPU.
     subprocess.run([sys.executable, "-P", "-m", "flowhelm.cli", "compile"], check=False)
     statuses, recordings = [], []
@@ -45,7 +48,7 @@ def run_scenes(scenes: Sequence[str], topology: Topology | None, as_json: bool, 
         for scene in scenes:
             with registry.testbed_folder() as folder:
                 play = partial(_play, scene, topology, folder, as_json, with_tables=bool(report))
-                if (status := run_sandboxed(play, folder / registry.PID_FILE)) > 128:
+                if (status := kernel.run_sandboxed(play, folder)) > 128:
                     sys.exit(status)
                 if status:
                     note(f"Scene {scene} failed. Its logs and flow dumps are in {registry.keep_logs(folder)}")

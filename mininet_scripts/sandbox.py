@@ -6,7 +6,6 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,15 +51,13 @@ def run_sandboxed(body: Callable[[], int], pid_file: Path | None = None, keep_ct
 
 def in_network_namespace(path: str, function: Callable[[], T]) -> T:
     """A socket that the function opens stays in that namespace, whichever thread uses it later."""
-
-    def enter_and_call() -> T:
-        with Path(path).open("rb") as namespace:
-            if _libc.setns(namespace.fileno(), _NEW_NETWORK):
-                raise OSError(ctypes.get_errno(), f"cannot enter {path}")
-        return function()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(enter_and_call).result()
+    with Path("/proc/thread-self/ns/net").open("rb", 0) as own, Path(path).open("rb", 0) as other:
+        if _libc.setns(other.fileno(), _NEW_NETWORK):
+            raise OSError(ctypes.get_errno(), f"cannot enter {path}")
+        try:
+            return function()
+        finally:
+            _libc.setns(own.fileno(), _NEW_NETWORK)
 
 
 def _fork(body: Callable[[], int]) -> int:

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from flowhelm.core.errors import SetupError
@@ -20,13 +21,25 @@ PACKAGES = {
     "wirefilter": "vde-wirefilter",
     "unshare": "util-linux",
 }
+GUEST_PROGRAM = "linux.uml"
+GUEST_PACKAGES = {GUEST_PROGRAM: "user-mode-linux", "modprobe": "kmod"}
 
 
 def require_root_and_tools() -> None:
     if os.geteuid() != 0:
-        raise SetupError("the testbed needs root to use network namespaces: run this with sudo")
-    if missing := [package for tool, package in PACKAGES.items() if not has_tool(tool)]:
+        raise SetupError("the testbed needs root to use network namespaces: run this with sudo, or `--kernel guest`")
+    require_tools(PACKAGES)
+
+
+def require_tools(packages: dict[str, str]) -> None:
+    if missing := [package for tool, package in packages.items() if not has_tool(tool)]:
         raise SetupError(f"the testbed needs the packages {', '.join(missing)}: see `flowhelm doctor`")
+
+
+@cache
+def is_guest() -> bool:
+    """Whether this is User-mode Linux, which has one processor and slow system calls, and so suits a light load."""
+    return "User Mode Linux" in Path("/proc/cpuinfo").read_text()
 
 
 def has_tool(name: str) -> bool:

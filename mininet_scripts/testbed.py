@@ -44,6 +44,7 @@ class Testbed:
         self.controller.wait_until_listening()
         self.net.start()
         equip(topology, capacity, ceiling)
+        emulation.deepen_port_buffers()
         self.wait_until_settled()
         self.controller.wait_until(self._is_equipped, "find the queues and UPF hosts")
 

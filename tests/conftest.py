@@ -1,13 +1,13 @@
 import os
-import traceback
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from flowhelm.core.errors import SetupError
-from mininet_scripts.sandbox import run_sandboxed
-from mininet_scripts.system import require_root_and_tools
+from mininet_scripts.kernels import Kernel
+from tests.ovs.sandboxed import run_and_record
 
 settings.register_profile("quick", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("quick")
@@ -19,10 +19,20 @@ def private_state(tmp_path, monkeypatch):
     monkeypatch.delenv("FLOWHELM_STATE_DIR", raising=False)
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_kernels"):
+        metafunc.fixturenames.append("_kernel")
+        metafunc.parametrize("_kernel", list(Kernel), ids=str)
+
+
+def kernel_of(item):
+    return item.callspec.params["_kernel"] if item.get_closest_marker("both_kernels") else Kernel.HOST
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("ovs"):
         try:
-            require_root_and_tools()
+            kernel_of(item).require()
         except SetupError as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
@@ -33,18 +43,14 @@ def pytest_pyfunc_call(pyfuncitem):
     if not pyfuncitem.get_closest_marker("ovs"):
         return None
     folder = pyfuncitem.funcargs["tmp_path"]
-
-    def body():
-        try:
-            pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames})
-        except BaseException:
-            (folder / "failure").write_text(traceback.format_exc())
-            return 1
-        return 0
-
-    if status := run_sandboxed(body):
-        if status > 128:
-            raise KeyboardInterrupt
+    test = partial(pyfuncitem.obj, **{name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames})
+    with pytest.MonkeyPatch.context() as patch:
+        if kernel_of(pyfuncitem) is Kernel.GUEST:
+            patch.setenv("PYTHONPATH", str(pyfuncitem.config.rootpath))
+        status = kernel_of(pyfuncitem).run_sandboxed(partial(run_and_record, test, folder), folder)
+    if status > 128:
+        raise KeyboardInterrupt
+    if status:
         reports = [*folder.glob("failure"), *folder.glob("controller.log")]
         pytest.fail("\n".join(report.read_text()[-4000:] for report in reports), pytrace=False)
     return True

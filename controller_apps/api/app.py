@@ -9,7 +9,7 @@ from os_ken.base import app_manager
 from os_ken.lib import hub
 
 from flowhelm.core import settings
-from flowhelm.core.sockets import bind
+from flowhelm.core.sockets import bind, unix_address
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -29,7 +29,7 @@ class ApiApp(app_manager.OSKenApp):
         token = _read_or_make_token(directory / settings.TOKEN_FILE)
         loopback = bind("127.0.0.1", self.CONF.api_port, "serve the API")
         (directory / settings.API_SOCKET).unlink(missing_ok=True)
-        with settings.api_socket_address(directory) as address:
+        with unix_address(directory / settings.API_SOCKET) as address:
             local = socket.create_server(address, family=socket.AF_UNIX)
         port = loopback.getsockname()[1]
         self.logger.info(

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from flowhelm.core import settings
 from flowhelm.core.errors import FlowhelmError, InputError, NotFoundError, RefusedError, SetupError
+from flowhelm.core.sockets import unix_address
 
 HTTP_STATUS: dict[type[FlowhelmError], int] = {
     NotFoundError: 404,
@@ -73,7 +74,7 @@ class Client:
         raise SetupError(f"the controller answered {response.status} {response.reason}")
 
     def connect(self) -> socket.socket:
-        with settings.api_socket_address(self._state_dir) as address, socket.socket(socket.AF_UNIX) as attempt:
+        with unix_address(self._state_dir / settings.API_SOCKET) as address, socket.socket(socket.AF_UNIX) as attempt:
             attempt.settimeout(_TIMEOUT)
             attempt.connect(address)
             return attempt.dup()

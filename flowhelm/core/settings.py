@@ -1,8 +1,6 @@
 """Where Flowhelm keeps its files."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from flowhelm.core.errors import SetupError
@@ -28,13 +26,3 @@ def make_private_dir(path: Path) -> Path:
     except OSError as error:
         raise SetupError(f"cannot keep state in {path}: {error.strerror}") from None
     return path
-
-
-@contextmanager
-def api_socket_address(directory: Path) -> Iterator[str]:
-    """A short name for the API's socket, since a Unix address holds only 107 bytes of path."""
-    handle = os.open(directory, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{handle}/{API_SOCKET}"
-    finally:
-        os.close(handle)

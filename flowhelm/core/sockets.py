@@ -1,6 +1,10 @@
-"""Listening sockets."""
+"""Listening sockets, and the addresses of Unix sockets."""
 
+import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from flowhelm.core.errors import SetupError
 
@@ -15,3 +19,13 @@ def bind(host: str, port: int, purpose: str) -> socket.socket:
     # Accepted connections inherit this. Without it, a reply in two writes waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+@contextmanager
+def unix_address(path: Path) -> Iterator[str]:
+    """A short name for a socket's file, since a Unix address holds only 107 bytes of path."""
+    handle = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{handle}/{path.name}"
+    finally:
+        os.close(handle)

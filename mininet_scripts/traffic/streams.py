@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self
 
-from mininet_scripts.emulation import ipv6_address
+from mininet_scripts.emulation import SO_RCVBUFFORCE, ipv6_address
 from mininet_scripts.sandbox import in_network_namespace
 
 FULL_PAYLOAD = 1448
 FULL_FRAME = 1518
 _LONGEST_SECONDS = 120
-_SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 33, 35
+_SO_TIMESTAMPNS = 35
 _STAMP = struct.Struct("!Qd")
 _ports = itertools.count(20_000)
 
@@ -42,7 +42,7 @@ def open_socket(host: Any, family: int = socket.AF_INET, kind: int = socket.SOCK
 
 def make_roomy(receiver: socket.socket) -> None:
     """So that a loss is the network's, and never that of a reader that fell behind."""
-    receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 2**26)
+    receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 2**26)
 
 
 def unreached(

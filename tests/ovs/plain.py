@@ -7,7 +7,7 @@ from mininet.net import Mininet
 from mininet.node import OVSSwitch, RemoteController
 
 from mininet_scripts.controller import Controller
-from mininet_scripts.emulation import add_cable, prepare_host, start_open_vswitch
+from mininet_scripts.emulation import add_cable, deepen_port_buffers, prepare_host, start_open_vswitch
 from mininet_scripts.traffic.streams import broadcast_copies, unreached
 from tests.programs.support import command
 
@@ -29,6 +29,7 @@ class Plain:
         self.controller.wait_until_listening()
         self.net.addController("c0", RemoteController, ip="127.0.0.1", port=6653)
         self.net.start()
+        deepen_port_buffers()
         for host in self.net.hosts:
             prepare_host(host)
         self.hosts = self.net.hosts

@@ -39,6 +39,7 @@ def test_a_single_switch(tmp_path):
     plain.assert_connected()
 
 
+@pytest.mark.both_kernels
 def test_a_ring_with_parallel_and_looped_cables_and_a_huge_dpid(tmp_path):
     plain = Plain(tmp_path, [*ring(4), (1, 2), (3, 3)], options={2: {"dpid": "fedcba9876543210"}})
     h1, h2, h3, _ = plain.hosts
