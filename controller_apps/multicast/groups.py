@@ -1,5 +1,6 @@
 """Joins members to streams: gathers what events have changed, and declares and stores it before each round."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Set
@@ -9,6 +10,7 @@ from controller_apps.fabric.fabric import Fabric
 from controller_apps.fabric.network import PortId, Role
 from controller_apps.multicast import rules
 from controller_apps.multicast.improving import Improver, Submit
+from controller_apps.multicast.losses import LossDetector
 from controller_apps.multicast.membership import UNKNOWN_HOSTS, Membership
 from controller_apps.multicast.messages import read_stream
 from controller_apps.multicast.querier import Querier
@@ -22,6 +24,8 @@ from flowhelm.learning.decisions import Decisions
 from switch_models.entries import Counted, Key
 from switch_models.pipeline import Kind, Owner, Table
 
+log = logging.getLogger("multicast")
+
 _WEIGHING_SECONDS = 1.0  # Slices reserve capacity without notice.
 _LONGEST_TICK_SECONDS = 1.0
 _ENTRANCES = [rule.key for rule in rules.ENTRANCES]
@@ -34,6 +38,7 @@ class Groups:
         self.settings, self.decisions = Settings(), Decisions()
         self.membership = Membership(fabric.network, self.settings)
         self._querier = Querier(self.membership, fabric.emit)
+        self._losses = LossDetector()
         self.routers = Routers(fabric, self.membership)
         self.statics = Statics(fabric)
         self.streams = Streams(fabric, self.settings, lambda: self._now)
@@ -61,12 +66,13 @@ class Groups:
         fabric.on_catch_up.append(self._catch_up)
         fabric.on_tick.append(self._tick)
         fabric.reconciler.on_audit.append(self._inherit)
-        fabric.equip(rules.APP, lambda switch: rules.switch_entries(switch, self.settings.router_ports))
+        fabric.reconciler.on_audit.append(self._find_lost_reports)
+        fabric.equip(rules.APP, lambda switch: rules.switch_entries(switch, self.settings))
 
     def configure(self, settings: Settings) -> None:
         old = self.settings
         self.settings = self.membership.settings = self.streams.settings = settings
-        if old.router_ports != settings.router_ports:
+        if any(getattr(old, key) != getattr(settings, key) for key in rules.SETTINGS_USED):
             self._fabric.network.touch_all()
         if (old.query_interval, old.robustness) != (settings.query_interval, settings.robustness):
             self._querier.start_over()
@@ -103,12 +109,23 @@ class Groups:
 
     def _on_report(self, port: PortId, frame: bytes) -> None:
         if port in self._host_ports:
+            before = self.membership.changes
             self._querier.receive(port, frame, self._now)
+            self._losses.count_report(port)
+            self._losses.count_events(port.dpid, self.membership.changes - before)
             self.routers.relay(port, frame)
 
     def _on_new_stream(self, port: PortId, frame: bytes) -> None:
         if port in self._host_ports and (addresses := read_stream(frame)):
+            before = len(self.streams.by_port[port])
             self.streams.notice(port, *addresses)
+            self._losses.count_events(port.dpid, len(self.streams.by_port[port]) - before)
+
+    def _find_lost_reports(self, dpid: int, found: list[Counted]) -> None:
+        ports = ((PortId(dpid, number), matched) for number, matched in rules.reports_matched(found))
+        for port in self._losses.ports_with_losses(ports):
+            if self._querier.requery(port, self._now):
+                log.warning("reports from %s were lost: querying it again", self._fabric.network.port_name(port))
 
     def _inherit(self, dpid: int, found: list[Counted]) -> None:
         """After a restart without stored state, members keep their streams while they are being asked."""
@@ -126,6 +143,10 @@ class Groups:
             self.streams.retry_flooded()
             self._review_all()
         self._responsive = responsive
+        # A switch's ports share its queues, so a burst on one may cost another its report.
+        for dpid in self._losses.switches_with_bursts(self._now) & responsive:
+            for number in self._fabric.network.switches[dpid].numbers(Role.HOST):
+                self._querier.requery(PortId(dpid, number), self._now)
         self._querier.tick(self._audible_ports(), self._now)
         self.streams.tick()
         self.statics.follow_hosts()
@@ -165,6 +186,7 @@ class Groups:
                 self.membership.restore(group, Member(port, UNKNOWN_HOSTS, True, frozenset()))
         self.membership.keep_only(ports)
         self.streams.keep_only(ports.keys())
+        self._losses.keep_only(ports.keys())
         self._weigh_links(touched)
         self._update_groups()  # At once, so that the solver is never shown a tree with a dead link.
 

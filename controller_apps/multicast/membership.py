@@ -73,6 +73,7 @@ class Membership:
         self.used: Counter[PortId] = Counter()
         self.ignored: Counter[PortId] = Counter()
         self.changed: set[str] = set()
+        self.changes = 0  # How often a member has come, gone or changed its filter.
 
     def groups(self) -> Collection[str]:
         return self._by_group.keys()
@@ -137,6 +138,7 @@ class Membership:
         if join.filter == old.filter:
             return
         self.changed.add(group)
+        self.changes += 1
         members = self._by_group.setdefault(group, {})
         members[port, host] = Member(port, host, *join.filter)
         if not join.size:

@@ -47,6 +47,11 @@ class Report(NamedTuple):
     speaks_for: str  # That MAC address, or one of the kinds of older hosts.
     records: list[Record]
 
+    @property
+    def is_current_state(self) -> bool:
+        """Whether it could be the answer to a query. Any report of an older host could."""
+        return all(record.type in (RecordType.IS_INCLUDE, RecordType.IS_EXCLUDE) for record in self.records)
+
 
 _OLDER_MESSAGES = {
     (IGMP, _IGMP1_REPORT): (IGMP1_HOSTS, RecordType.IS_EXCLUDE),

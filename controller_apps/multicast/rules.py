@@ -1,20 +1,23 @@
 """Multicast's entries. Trees carry a stream between switches, and each switch's own rules hand it to members."""
 
 import hashlib
+import math
 import socket
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 
 from controller_apps.fabric.network import Role, Switch
 from controller_apps.fabric.rules import Placed
 from controller_apps.multicast.messages import ICMPV6, IGMP, MLD_TYPES, ip_version
+from controller_apps.multicast.settings import Settings
 from controller_apps.multicast.state import Member, Stream, Tree, tree_label
 from switch_models.entries import (
     CONTROLLER,
     Action,
     Bucket,
+    Counted,
     Entry,
     Group,
     Key,
@@ -43,9 +46,11 @@ from switch_models.pipeline import (
 
 APP = Owner(Kind.MULTICAST, 0)
 TREE_NUMBERS = range(1, len(TREE_GROUP_IDS))
+SETTINGS_USED = "router_ports", "max_joins_per_port", "robustness"  # By `switch_entries`.
 
-# From one host port, with a burst of two seconds. Reports count by size, because that is what they cost to read.
+# In a second, from one host port. Reports count by size, because that is what they cost to read.
 _REPORT_KBIT, _NEW_STREAM_PACKETS = 500, 250
+_JOIN_KBIT = 0.72  # The most that one join takes: an MLDv2 report of its own.
 _METERS_PER_USE = len(MULTICAST_METER_IDS) // 2
 _MOST_BUCKETS = 1000  # An OpenFlow message has room for no more.
 _TO_ALL_HOSTS, _TO_MEMBERS = 1, 2  # Labels in the flood lane.
@@ -66,6 +71,18 @@ def group_owner(group: str) -> Owner:
 
 def snoop_rule(port: int) -> Rule:
     return APP.rule(Table.SNOOP, 100, Output(CONTROLLER), meter=_meter_id(0, port), in_port=port)
+
+
+def reports_matched(found: Iterable[Counted]) -> Iterator[tuple[int, int]]:
+    """Each host port of a switch, and how many reports have reached its meter."""
+    for entry, packets, _ in found:
+        if isinstance(entry, Rule) and entry.table == Table.SNOOP:
+            yield from ((port, packets) for name, port in entry.match if name == "in_port" and isinstance(port, int))
+
+
+def seconds_to_report(joins: int) -> float:
+    """How long a port's meter takes for this many, once its burst is spent."""
+    return joins * _JOIN_KBIT / _REPORT_KBIT
 
 
 def member_rules(group: str, members: Iterable[Member]) -> Iterator[Placed]:
@@ -120,20 +137,22 @@ def tree_entries(stream: Stream, tree: Tree) -> Iterator[Placed]:
         yield dpid, Group(group_id, tuple(here[:_MOST_BUCKETS]), "all")
 
 
-def switch_entries(switch: Switch, router_ports: Collection[str]) -> Iterator[Entry]:
+def switch_entries(switch: Switch, settings: Settings) -> Iterator[Entry]:
     """Those that belong to no group."""
     yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
     yield from (_output_if_up(number) for number, port in switch.ports.items() if port.peer)
     onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
     yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
     if to_routers := [
-        Output(number) for number in switch.numbers(Role.HOST) if f"{switch.name}:{number}" in router_ports
+        Output(number) for number in switch.numbers(Role.HOST) if f"{switch.name}:{number}" in settings.router_ports
     ]:
         yield APP.rule(Table.MEMBERS, 0, *to_routers)
     if ports := switch.numbers(Role.HOST):
         yield from _edge_rules()
+    # A port's hosts may make all the joins that it is allowed at once, and they repeat each.
+    burst = max(math.ceil(settings.max_joins_per_port * settings.robustness * _JOIN_KBIT), 2 * _REPORT_KBIT)
     for port in ports:
-        yield Meter(_meter_id(0, port), _REPORT_KBIT, 2 * _REPORT_KBIT, "kbit")
+        yield Meter(_meter_id(0, port), _REPORT_KBIT, burst, "kbit")
         yield Meter(_meter_id(1, port), _NEW_STREAM_PACKETS, 2 * _NEW_STREAM_PACKETS, "packets")
         yield snoop_rule(port)
         yield APP.rule(Table.NEW_STREAM, 100, Output(CONTROLLER), meter=_meter_id(1, port), in_port=port)

@@ -10,7 +10,8 @@ from controller_apps.multicast.routes import build_router
 from controller_apps.multicast.settings import Settings
 from controller_apps.multicast.worker import solutions
 from switch_models.entries import CONTROLLER, Output
-from tests.logic.world import World
+from switch_models.pipeline import Table
+from tests.logic.world import FakeSwitch, World
 from tests.multicast import frames
 from tests.multicast.frames import TO_EXCLUDE, TO_INCLUDE
 
@@ -41,7 +42,9 @@ class Flight:
             switch = world.switches[arrival.dpid]
             outcome = switch.process(arrival.number, packet)
             for rule in outcome.rules:
-                if Output(CONTROLLER) in rule.actions and switch.connected:
+                if rule.table == Table.SNOOP:
+                    world.matched[arrival.dpid, rule.key] += 1
+                if Output(CONTROLLER) in rule.actions and switch.connected and not world.drops_packet_ins:
                     switch.inbox.append(partial(world.fabric.packet_in, arrival, rule.table, self._frame))
             for number, sent in outcome.outputs:
                 end = arrival._replace(number=number)
@@ -64,6 +67,7 @@ class Flight:
 class MulticastWorld(World):
     def __init__(self, edges, submit=never_solve, settings=None, **options):
         self.submit, self.settings, self.queries = submit, Settings(**settings or {}), []
+        self.matched, self.drops_packet_ins = Counter(), False
         super().__init__(edges, **options)
 
     def start_controller(self, connect=True, keep_state=True):
@@ -72,6 +76,16 @@ class MulticastWorld(World):
         self.groups.configure(self.settings)
         for dpid in self.switches if connect else ():
             self.connect(dpid)
+
+    def connect(self, dpid):
+        def read(done, foreign_rules=False):
+            def with_counters(found):
+                done([counted._replace(packets=self.matched[dpid, counted.entry.key]) for counted in found])
+
+            FakeSwitch.read(self.switches[dpid], with_counters, foreign_rules)
+
+        self.switches[dpid].read = read
+        super().connect(dpid)
 
     def transmit(self, port, frame):
         if frame[0] in (0x01, 0x33):
