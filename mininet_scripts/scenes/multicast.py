@@ -13,6 +13,7 @@ import networkx as nx
 
 from flowhelm.core.errors import SetupError
 from mininet_scripts.scenes.check import Check
+from mininet_scripts.scenes.steiner_bound import fewest_links
 from mininet_scripts.system import wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.capture import Capture
@@ -25,9 +26,14 @@ APPS = ("controller_apps.multicast",)
 _MOST_MEMBERS = 5
 _END_PACKETS = 5
 _VISITS = 9
-_VISIT_SECONDS = 0.12
+_STAY_SECONDS, _VISIT_POLL_SECONDS, _VISIT_PATIENCE_SECONDS = 0.05, 0.03, 3
+_QUIET_PACKETS = 50
 _GROUPS, _MEMBERS_EACH = 1000, 8
 _COMPILING_SECONDS = 240  # The first use of a solver compiles it, at a low priority.
+_MENDING_SECONDS = 20
+_NOT_FLOWING = "the stream's last packets did not reach every member"
+_NO_OTHER_HOST = "every host is the source or a member"
+_NO_SPARE_LINK = "no link of the tree has a way around it"
 
 
 class Cast(NamedTuple):
@@ -61,13 +67,27 @@ class Faults(NamedTuple):
         return bool(self.got_the_end) and all(self.got_the_end)
 
 
+class _Visit(NamedTuple):
+    """Each time runs from the host's report. A fault says why it could not be taken."""
+
+    host: Any
+    started: float
+    ended: float = math.inf
+    join_seconds: float = math.nan
+    leave_seconds: float = math.nan
+    join_fault: str = ""
+    leave_fault: str = ""
+
+
 def play(testbed: Testbed) -> Iterator[Check]:
     cast = Cast.of(testbed)
     unreached((cast.source, host) for host in cast.members)
     yield from comings_and_goings(testbed, cast, "IGMPv3", "239.1.1.1")
     yield from comings_and_goings(testbed, cast, "MLDv2", "ff15::1")
     with broadcast(testbed, cast, "239.1.1.2") as (feed, staying):
-        yield from _older_host(cast, feed)
+        yield from older_host(cast, feed, staying)
+        _wait_until_solved(testbed, feed)  # Compiling the solver may outlast a feed, so what follows gets a new one.
+    with broadcast(testbed, cast, "239.1.1.3") as (feed, staying):
         yield from replacement(testbed, cast, feed, staying)
         yield from link_failure(testbed, feed, staying)
         yield from restart(testbed, feed, staying)
@@ -105,65 +125,81 @@ def watching(feed: Feed, receivers: Sequence[Receiver], first: int | None = None
         faults.got_the_end.append(was_sending and not receiver.faults(numbers[-_END_PACKETS:])[0])
 
 
-def many_groups(crowd: Crowd) -> Iterator[Check]:
-    what = f"{len(crowd.draws):,} groups of {len(crowd.draws[0].members)} members"
-    yield Check.at_most(f"{what}: first join until all are installed", crowd.install(), "s", 10, 40)
+def many_groups(crowd: Crowd, limit: float = 40) -> Iterator[Check]:
+    what = f"{len(crowd.draws):,} groups of {len(crowd.draws[0].members)} members: first join until all are installed"
+    seconds, unheard = crowd.install(limit), crowd.unheard()
+    reason = f"the controller has not heard of {unheard['joins']:,} joins and {unheard['streams']:,} sources"
+    yield Check.at_most(what, seconds, "s", 10, limit).provided(not unheard, reason)
     yield Check.none("lost or repeated, of one packet to each", crowd.misdeliveries(), "packets")
-    with_trees = sum(stream["state"] != "flooded" for stream in crowd.streams())
-    yield Check.none("those without a tree", len(crowd.draws) - with_trees, "groups")
+    yield Check.none("those without a tree", crowd.without_a_tree(), "groups")
 
 
 def restart(testbed: Testbed, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
+    before = testbed.api.get(f"/groups/{feed.group}")["members"]
     with watching(feed, staying) as faults:
         testbed.restart_controller()
+        after = [group for group in testbed.api.get("/groups") if group["name"] == feed.group]
         time.sleep(0.5)
-    yield Check.none("lost or repeated when the controller is killed and restarted", faults.total, "packets")
+    # The switches would carry the stream on, at least for a while, under a controller that had forgotten it.
+    remembers = any(
+        group["members"] == before and any(stream["state"] != "flooded" for stream in group["streams"])
+        for group in after
+    )
+    yield _unharmed("lost or repeated when the controller is killed and restarted", faults).provided(
+        remembers, "the controller came back without the group's members or tree"
+    )
 
 
 def comings_and_goings(testbed: Testbed, cast: Cast, protocol: str, group: str) -> Iterator[Check]:
     """Other hosts come and go, one at a time, and the last of them never joins."""
-    visitors, visits = cast.others[:-1] or cast.others, []
+    visitors, visits = cast.others[:-1] or cast.others, list[_Visit]()
     with ExitStack() as stack:
         taps = {host: stack.enter_context(Tap(host, group)) for host in [*visitors[:_VISITS], *cast.others[-1:]]}
         feed, staying = stack.enter_context(broadcast(testbed, cast, group))
         with watching(feed, staying, first=0) as faults:
             time.sleep(0.3)
             for host in islice(cycle(visitors), _VISITS):
-                joined, visitor = time.time(), feed.receiver(host).join()
-                time.sleep(_VISIT_SECONDS)
-                left = time.time()
-                visitor.leave()
-                time.sleep(_VISIT_SECONDS)
-                visits.append((taps[host], visitor, joined, left))
-    yield Check.none(f"{protocol}: lost or repeated, from the start, as others come and go", faults.total, "packets")
+                visits.append(_visit(feed, staying[0], host, taps[host], _VISIT_PATIENCE_SECONDS))
+                if visits[-1].leave_fault:
+                    break
+    yield _unharmed(f"{protocol}: lost or repeated, from the start, as others come and go", faults)
+    joining, leaving = f"{protocol}: report to first packet, median", f"{protocol}: leave to last packet, median"
+    leaking = f"{protocol}: packets on the cables of hosts that had not joined"
     if not visits:
+        yield from (Check.skipped(name, _NO_OTHER_HOST) for name in (joining, leaving, leaking))
         return
-    joins, leaves = [], []
-    for tap, visitor, joined, left in visits:
-        next_visit = min((later for other, _, later, _ in visits if other is tap and later > left), default=math.inf)
-        first = min((a.received for a in visitor.arrivals() if a.received > tap.first_report(joined)), default=math.inf)
-        last = max((when for when in tap.packets if when < next_visit), default=math.inf)
-        joins.append(first - tap.first_report(joined))
-        leaves.append(last - tap.first_report(left))
-    yield Check.at_most(f"{protocol}: report to first packet, median", _median_ms(joins), "ms", 20, 100)
-    yield Check.at_most(f"{protocol}: leave to last packet, median", _median_ms(leaves), "ms", 100, 110)
-    first_joins = {tap: joined for tap, _, joined, _ in reversed(visits)}
-    unasked = sum(when < first_joins.get(tap, math.inf) for tap in taps.values() for when in tap.packets)
-    yield Check.none(f"{protocol}: packets on the cables of hosts that had not joined", unasked, "packets")
+    if fault := visits[-1].join_fault:
+        yield Check.failed(joining, fault)
+    else:
+        yield Check.at_most(joining, 1000 * statistics.median(visit.join_seconds for visit in visits), "ms", 20, 100)
+    if fault := visits[-1].leave_fault:
+        yield Check.failed(leaving, fault)
+    else:
+        yield Check.at_most(leaving, 1000 * statistics.median(visit.leave_seconds for visit in visits), "ms", 100, 110)
+    unasked = sum(
+        not any(visit.host is host and visit.started <= when <= visit.ended for visit in visits)
+        for host, tap in taps.items()
+        for when in tap.packets
+    )
+    yield Check.none(leaking, unasked, "packets").provided(
+        faults.is_flowing and any(tap.packets for tap in taps.values()), "the stream did not reach those that had"
+    )
 
 
-def _older_host(cast: Cast, feed: Feed) -> Iterator[Check]:
-    for host in cast.others[:1]:
-        speak_older_versions(host)
-        with Tap(host, feed.group) as tap:
-            visitor = feed.receiver(host).join()
-            time.sleep(0.3)
-            left = time.time()
-            visitor.leave()
-            time.sleep(2.8)
-        speak_older_versions(host, False)
-        seconds = max(tap.packets, default=left) - tap.first_report(left)
-        yield Check.near("IGMPv2: leave to last packet, after two queries", seconds, "s", 2, 0.2, 0.5)
+def older_host(cast: Cast, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
+    name = "IGMPv2: leave to last packet, after two queries"
+    if not cast.others:
+        yield Check.skipped(name, _NO_OTHER_HOST)
+        return
+    host = cast.others[0]
+    speak_older_versions(host)
+    with Tap(host, feed.group) as tap:
+        visit = _visit(feed, staying[0], host, tap, 2 + _VISIT_PATIENCE_SECONDS)
+    speak_older_versions(host, False)
+    if visit.leave_fault:
+        yield Check.failed(name, visit.leave_fault)
+    else:
+        yield Check.near(name, visit.leave_seconds, "s", 2, 0.2, 0.5)
 
 
 def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
@@ -172,51 +208,102 @@ def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver
     with watching(feed, staying) as faults:
         for solver in ("mininet_scripts.scenes.winding:depth_first", "spt", "default"):
             testbed.configure(multicast={"solver": solver, "min_saving": 0})
-            _wait_for_stream(testbed, feed, lambda stream: stream["solved"], "solve the tree")
-            links[solver] = _links_crossed(testbed, feed)
+            _wait_until_solved(testbed, feed)
+            links[solver] = _links_crossed(testbed, feed, staying)
     testbed.configure()
-    trees = len(set(map(frozenset, links.values())))
-    if trees > 1:
-        yield Check.none(f"lost or repeated as the stream moves between {trees} trees", faults.total, "packets")
-    hops = nx.shortest_path_length(testbed.topology.graph, testbed.switch_of(cast.source))
-    unicast = sum(hops[testbed.switch_of(host)] for host in cast.members)
-    for name, count in (("shortest paths (spt)", len(links["spt"])), ("unicast", unicast)):
-        if count:
-            saved = 1 - len(links["default"]) / count
-            yield Check.at_least(f"links saved, of the {count} of {name}", saved, "share", None, 0).provided(
-                links["default"], "the stream crossed no link"
-            )
+    if testbed.spare_link(testbed.api.get(f"/groups/{feed.group}")["links"]):
+        trees = len(set(map(frozenset, links.values())))
+        yield _unharmed(f"lost or repeated as the stream moves between {trees} trees", faults).provided(
+            trees > 1, "the stream stayed on one tree"
+        )
+    else:
+        yield Check.skipped("lost or repeated as the stream moves between trees", _NO_SPARE_LINK)
+
+    graph, root = testbed.topology.graph, testbed.switch_of(cast.source)
+    switches = [testbed.switch_of(host) for host in cast.members]
+    fewest, unicast = (
+        fewest_links(graph, root, switches),
+        sum(nx.shortest_path_length(graph, root, s) for s in switches),
+    )
+    is_uniform = len({link["capacity"] for link in testbed.api.get("/network")["links"]}) <= 1
+    for baseline, count in (("shortest paths (spt)", len(links["spt"])), ("unicast", unicast)):
+        name = f"links saved, of the {count} of {baseline}"
+        if not faults.is_flowing or min(count, len(links["default"])) < fewest:
+            yield Check.failed(name, _NOT_FLOWING)
+        elif count == fewest:
+            yield Check.skipped(name, "no tree to these members has fewer links")
+        elif not is_uniform:
+            yield Check.skipped(name, "capacities differ, so the cheapest tree need not have the fewest links")
+        else:
+            yield Check.at_least(name, (count - len(links["default"])) / count, "share", None, 1 / count)
 
 
 def link_failure(testbed: Testbed, feed: Feed, staying: list[Receiver]) -> Iterator[Check]:
-    if link := testbed.spare_link(testbed.api.get(f"/groups/{feed.group}")["links"]):
-        with ExitStack() as failure:
-            with watching(feed, staying) as faults:
-                failure.enter_context(testbed.link_down(link))
-                testbed.wait_until_settled(links_down=1)
-                _wait_for_stream(testbed, feed, lambda stream: list(link) not in stream["links"], "mend the tree")
-            yield Check.at_most("stream lost when a tree link goes down, worst member", max(faults.lost), "ms", 50, 300)
-            yield Check.none("repeated meanwhile", sum(faults.twice), "packets")
-        testbed.wait_until_settled()
+    losing, repeating = "stream lost when a tree link goes down, worst member", "repeated meanwhile"
+    link = testbed.spare_link(testbed.api.get(f"/groups/{feed.group}")["links"])
+    if not link:
+        yield from (Check.skipped(name, _NO_SPARE_LINK) for name in (losing, repeating))
+        return
+    was_in_use = testbed.interface(link[1]) in _links_crossed(testbed, feed, staying)
+    with ExitStack() as failure, watching(feed, staying) as faults:
+        failure.enter_context(testbed.link_down(link))
+        testbed.wait_until_settled(links_down=1)
+        _wait_for_stream(testbed, feed, lambda s: list(link) not in s["links"], "mend the tree", _MENDING_SECONDS)
+    testbed.wait_until_settled()
+    for check in (
+        Check.at_most(losing, max(faults.lost), "ms", 50, 300),
+        Check.none(repeating, sum(faults.twice), "packets"),
+    ):
+        yield check.provided(faults.is_flowing, _NOT_FLOWING).provided(was_in_use, "the stream was not on that link")
 
 
-def _wait_for_stream(testbed: Testbed, feed: Feed, condition: Callable[[Any], bool], what: str) -> None:
+def _unharmed(name: str, faults: Faults) -> Check:
+    return Check.none(name, faults.total, "packets").provided(faults.is_flowing, _NOT_FLOWING)
+
+
+def _visit(feed: Feed, witness: Receiver, host: Any, tap: Tap, patience: float) -> _Visit:
+    """A host joins, and leaves once it has the stream. The witness tells the stream's end from a stall."""
+
+    def has_ended() -> bool:
+        later = witness.arrivals()[-_QUIET_PACKETS:]
+        return len(later) == _QUIET_PACKETS and later[0].received > max([left, *tap.packets[-1:]])
+
+    started, visitor = time.time(), feed.receiver(host).join()
+    wait_until(lambda: visitor.arrivals() and tap.first_report(started), patience, _VISIT_POLL_SECONDS)
+    time.sleep(_STAY_SECONDS)
+    arrivals, joined, left = visitor.arrivals(), tap.first_report(started), time.time()
+    visitor.leave()
+    if not (arrivals and joined):
+        fault = f"{host.name} joined, and got nothing" if joined else f"{host.name} sent no report of its join"
+        return _Visit(host, started, join_fault=fault, leave_fault=fault)
+    visit = _Visit(host, started, join_seconds=arrivals[0].received - joined)
+    if visit.join_seconds < 0:
+        fault = f"{host.name} had the stream before it joined"
+        return visit._replace(join_fault=fault, leave_fault=fault)
+    if not wait_until(has_ended, patience, _VISIT_POLL_SECONDS):
+        return visit._replace(leave_fault=f"{host.name} left, and the stream did not end for it alone")
+    if (reported := tap.first_report(left)) is None:
+        return visit._replace(leave_fault=f"{host.name} sent no report of its leave")
+    return visit._replace(ended=tap.packets[-1], leave_seconds=tap.packets[-1] - reported)
+
+
+def _wait_until_solved(testbed: Testbed, feed: Feed) -> None:
+    _wait_for_stream(testbed, feed, lambda stream: stream["solved"], "solve the tree", _COMPILING_SECONDS)
+
+
+def _wait_for_stream(testbed: Testbed, feed: Feed, condition: Callable[[Any], bool], what: str, seconds: int) -> None:
     def is_ready() -> bool:
         streams = testbed.api.get(f"/groups/{feed.group}")["streams"]
         return any(stream["state"] == "tree" and condition(stream) for stream in streams)
 
-    if not wait_until(is_ready, _COMPILING_SECONDS, interval=0.1):
-        raise SetupError(f"the controller did not {what} within {_COMPILING_SECONDS} s")
+    if not wait_until(is_ready, seconds, interval=0.1):
+        raise SetupError(f"the controller did not {what} within {seconds} s")
 
 
-def _links_crossed(testbed: Testbed, feed: Feed) -> set[str]:
-    """By the ports at which packets are seen to arrive from other switches."""
+def _links_crossed(testbed: Testbed, feed: Feed, staying: list[Receiver]) -> set[str]:
+    """By the ports at which one packet is seen to arrive from other switches: the last that every member got."""
     with Capture() as capture:
-        first = feed.sent
-        time.sleep(0.1)
-    seen = {s.interface for s in capture.to_port(feed.port) if Stream.number_in(s.payload) >= first}
+        feed.wait_for_stragglers(staying)
+        last = min(max((arrival.number for arrival in member.arrivals()), default=-1) for member in staying)
+    seen = {s.interface for s in capture.to_port(feed.port) if Stream.number_in(s.payload) == last}
     return seen & {testbed.interface(end) for link in testbed.api.get("/network")["links"] for end in link["ends"]}
-
-
-def _median_ms(seconds: list[float]) -> float:
-    return min(1000 * statistics.median(seconds), 1e6)

@@ -98,23 +98,35 @@ class Tap(AbstractContextManager["Tap"]):
         self._socket = open_socket(host, socket.AF_PACKET, socket.SOCK_DGRAM)
         self._socket.bind((host.defaultIntf().name, _EVERY_PROTOCOL))
         stamp_arrivals(self._socket)
-        self.reports: list[float] = []
-        self.packets: list[float] = []
+        self._reports: list[float] = []
+        self._packets: list[float] = []
 
     def __exit__(self, *_: object) -> None:
+        self._read()
+        self._socket.close()
+
+    @property
+    def packets(self) -> list[float]:
+        """When each has arrived so far."""
+        self._read()
+        return self._packets
+
+    def first_report(self, since: float) -> float | None:
+        self._read()
+        return min((when for when in self._reports if when >= since), default=None)
+
+    def _read(self) -> None:
+        if self._socket.fileno() < 0:
+            return
         protocol_at, destination_at = (9, 16) if len(self._group) == 4 else (6, 24)
         for packet, (_, eth_type, direction, *_), when in drain_stamped(self._socket):
             if eth_type not in (0x0800, 0x86DD) or self._group not in packet:
                 continue
             if packet[protocol_at] == socket.IPPROTO_UDP:
                 if direction != socket.PACKET_OUTGOING and packet.startswith(self._group, destination_at):
-                    self.packets.append(when)
+                    self._packets.append(when)
             elif direction == socket.PACKET_OUTGOING:
-                self.reports.append(when)
-        self._socket.close()
-
-    def first_report(self, since: float) -> float:
-        return min((when for when in self.reports if when >= since), default=since)
+                self._reports.append(when)
 
 
 def join_all(stack: ExitStack, host: Any, groups: Iterable[str]) -> None:
