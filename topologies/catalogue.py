@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import topohub
 from flowhelm.core.errors import InputError, excerpt
 from topologies import files, generators
 from topologies.model import Topology
+from topologies.naming import with_labels
 
 _GENERATORS: dict[str, tuple[Callable[..., Topology], str]] = {
     "fattree": (generators.fat_tree, "fattree:K"),
@@ -44,8 +46,18 @@ def _real_network(name: str) -> Topology:
     keys = (path.relative_to(data).with_suffix("").as_posix() for path in data.rglob("*.json"))
     known = {key.lower(): key for key in keys}
     if name.lower() in known:
-        return generators.numbered(nx.node_link_graph(topohub.get(known[name.lower()]), edges="edges"))
-    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        graph = nx.node_link_graph(topohub.get(known[name.lower()]), edges="edges")
+        numbered = generators.numbered(graph)
+        labels = (node.get("name", "") for node in graph.nodes.values())
+        return with_labels(numbered, dict(zip(numbered.switches, labels, strict=True)))
+    if os.path.isdir(name):  # noqa: PTH112 (`Path` would raise on a name that is too long.)
+        raise InputError("it is a folder: name a file in it")
+    if os.path.exists(name):  # noqa: PTH110
+        raise InputError(
+            "the file's name shows no format that is read: "
+            f"give YAML, JSON, GraphML or GML, named with one of {', '.join(files.SUFFIXES)}"
+        )
+    if not Path(name).suffix and (close := difflib.get_close_matches(name.lower(), known, n=1)):
         raise InputError(f"topohub has no such network; did you mean {known[close[0]]}?")
     usages = ", ".join(usage for _, usage in _GENERATORS.values())
     raise InputError(f"expected {usages}, a topohub name such as topozoo/Abilene, or a YAML, GraphML or GML file")

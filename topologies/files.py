@@ -13,7 +13,9 @@ import networkx as nx
 from flowhelm.core.documents import MAX_FILE_BYTES, read_mapping, validate
 from flowhelm.core.errors import InputError, excerpt
 from flowhelm.core.files import read_bytes
+from topologies.directions import join_directions
 from topologies.model import HostSpec, SwitchSpec, Topology
+from topologies.naming import with_labels
 
 SUFFIXES = (".yaml", ".yml", ".json", ".graphml", ".gml")
 
@@ -26,8 +28,16 @@ _LONGEST_VALUE = 256
 
 
 def read_topology(path: Path) -> Topology:
-    is_graph = path.suffix.lower() in (".graphml", ".gml")
-    return validate(Topology, _from_graph(_read_graph(path), path) if is_graph else read_mapping(path), path)
+    if path.suffix.lower() not in (".graphml", ".gml"):
+        return validate(Topology, read_mapping(path), path)
+    graph = _read_graph(path)
+    labels = {node: attributes.get("label", str(node)) for node, attributes in graph.nodes.items()}
+    all_differ = len(set(labels.values())) == len(labels)
+    names = labels if all_differ else {node: str(node) for node in graph}
+    topology = validate(Topology, _from_graph(graph, names, path), path)
+    if graph.is_directed():
+        topology = join_directions(topology, path)
+    return topology if all_differ else with_labels(topology, {names[node]: labels[node] for node in graph})
 
 
 def as_document(topology: Topology) -> dict[str, Any]:
@@ -67,7 +77,7 @@ def _read_graph(path: Path) -> "nx.Graph[Any]":
             stated = _as_text(attributes)
             attributes.clear()
             attributes.update(default | stated)
-    return graph.to_undirected() if graph.is_directed() else graph
+    return graph
 
 
 def _parse_gml(content: bytes) -> "nx.Graph[Any]":
@@ -96,21 +106,20 @@ def _parse_graphml(content: bytes) -> "nx.Graph[Any]":
     return graph
 
 
-def _from_graph(graph: "nx.Graph[Any]", path: Path) -> dict[str, Any]:
+def _from_graph(graph: "nx.Graph[Any]", names: Mapping[Any, str], path: Path) -> dict[str, Any]:
+    """In a directed graph, each direction of a link is listed on its own."""
     nodes = dict(graph.nodes(data=True))
-    names = {node: attributes.get("label", str(node)) for node, attributes in nodes.items()}
-    if len(set(names.values())) < len(names):
-        names = {node: str(node) for node in nodes}
     is_host = {node: a.get("role", a.get("type", "")).lower() == "host" for node, a in nodes.items()}
 
     switches, hosts = {}, {}
     for node, attributes in nodes.items():
         if not is_host[node]:
             switches[names[node]] = _known(attributes, SwitchSpec.model_fields)
-        elif graph.degree[node] == 1:
-            hosts[names[node]] = _known(attributes, HostSpec.model_fields) | {"switch": names[next(iter(graph[node]))]}
-        else:
+            continue
+        peers = list(set(nx.all_neighbors(graph, node)))
+        if len(peers) != 1 or max(graph.number_of_edges(node, peers[0]), graph.number_of_edges(peers[0], node)) > 1:
             raise InputError(f"{path}: host {excerpt(names[node])} needs exactly one link")
+        hosts[names[node]] = _known(attributes, HostSpec.model_fields) | {"switch": names[peers[0]]}
     links = [
         {"ends": (names[a], names[b]), **_link_figures(attributes, path)}
         for a, b, attributes in graph.edges(data=True)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -16,10 +16,11 @@ from flowhelm.core.errors import excerpt
 
 MAX_SWITCHES = 4000
 MAX_LINKS = 100_000
+MAX_NAME_LENGTH = 80
 DEFAULT_CPU = {"core": 300.0, "edge": 100.0}
 
 Tier = Annotated[Literal["core", "edge"], AnyCase]
-SwitchName = Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^\x00-\x1f\x7f]+$")]
+SwitchName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 HostName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,31}$")]
 N = TypeVar("N", bound=Hashable)
 
@@ -47,6 +48,7 @@ def _parse_loss(text: str) -> float:
 
 
 class SwitchSpec(Document):
+    alias: SwitchName | None = Field(None, description="A second name that users may type, such as s4.")
     dpid: Annotated[int, Field(ge=1, lt=2**64), from_text(_parse_dpid)] | None = None
     role: Tier | None = None
     cpu: Annotated[float, Field(ge=0, le=1e12)] | None = None
@@ -107,7 +109,8 @@ class Topology(Document):
         for field, switch in references:
             if switch not in self.switches:
                 raise ValueError(f"{field}: there is no switch {switch!r}")
-        _refuse_repeats("the name", [*self.switches, *self.hosts])
+        _refuse_repeats("the name", [*self.switches, *self.aliases, *self.hosts])
+        _refuse_repeats("the alias", self.short_names.values())
         _refuse_repeats("the dpid", self.dpids.values())
         _refuse_repeats("the address", self.addresses.values())
         return self
@@ -125,8 +128,18 @@ class Topology(Document):
         return frozenset(map(frozenset, nx.bridges(self.graph)))
 
     @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The switch that each alias stands for."""
+        return {alias: name for name, alias in self.short_names.items() if alias != name}
+
+    @cached_property
+    def short_names(self) -> dict[str, str]:
+        """Each switch's alias, or else its name. Default dpids, hosts and bridges are named after these."""
+        return {name: spec.alias or name for name, spec in self.switches.items()}
+
+    @cached_property
     def dpids(self) -> dict[str, int]:
-        numbers = _number(self.switches, limit=2**64)
+        numbers = self._switch_numbers(limit=2**64)
         return {name: spec.dpid or numbers[name] for name, spec in self.switches.items()}
 
     @cached_property
@@ -136,8 +149,8 @@ class Topology(Document):
     @cached_property
     def attached_hosts(self) -> dict[str, HostSpec]:
         """The listed hosts or, where none is listed, one on each switch."""
-        numbers = _number(self.switches, limit=2**16)
-        prefix = "host" if any(f"h{number}" in self.switches for number in numbers.values()) else "h"
+        numbers, taken = self._switch_numbers(limit=2**16), self.switches.keys() | self.aliases
+        prefix = "host" if any(f"h{number}" in taken for number in numbers.values()) else "h"
         return self.hosts or {f"{prefix}{n}": HostSpec(switch=name) for name, n in numbers.items()}
 
     @cached_property
@@ -165,15 +178,21 @@ class Topology(Document):
         listed: list[LinkSpec] = [edge["spec"] for edge in edges.values()]
         if len(listed) == count:
             return listed[index]
-        if not listed:
-            return None
-        return LinkSpec(
-            ends=(a, b),
-            capacity=min((link.capacity for link in listed if link.capacity), default=None),
-            delay=max((link.delay for link in listed if link.delay is not None), default=None),
-            jitter=max((link.jitter for link in listed if link.jitter is not None), default=None),
-            loss=max((link.loss for link in listed if link.loss is not None), default=None),
-        )
+        return worst_of(listed) if listed else None
+
+    def _switch_numbers(self, limit: int) -> dict[str, int]:
+        return dict(zip(self.switches, _number(self.short_names.values(), limit).values(), strict=True))
+
+
+def worst_of(links: Sequence[LinkSpec]) -> LinkSpec:
+    """One link with the worst of each figure that these links, all between the same two switches, state."""
+    return LinkSpec(
+        ends=links[0].ends,
+        capacity=min((link.capacity for link in links if link.capacity), default=None),
+        delay=max((link.delay for link in links if link.delay is not None), default=None),
+        jitter=max((link.jitter for link in links if link.jitter is not None), default=None),
+        loss=max((link.loss for link in links if link.loss is not None), default=None),
+    )
 
 
 def default_address(host_number: int) -> IPv4Address:

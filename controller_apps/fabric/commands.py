@@ -16,7 +16,7 @@ trace = typer.Typer(add_completion=False)
 
 @flows.command("flows")
 def show_flows(
-    switch: Annotated[str | None, typer.Argument(help="A name or dpid. All switches if left out.")] = None,
+    switch: Annotated[str | None, typer.Argument(help="A name, alias or dpid. All switches if left out.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the flow tables that the switches hold now, with names, owners and counters."""

@@ -42,7 +42,7 @@ class Fabric:
         self.store, self.topology, self._clock = store, topology, clock
         self._stored_switches = Records(store, "switches", Switch)
         self._stored_hosts = Records(store, "hosts", Host)
-        self.network = Network(self._stored_switches.load())
+        self.network = Network(self._stored_switches.load(), topology)
         self.hosts = Hosts(
             self.network, self._stored_hosts.load(), topology.addresses if topology and topology.hosts else {}
         )
@@ -76,10 +76,8 @@ class Fabric:
         self._strangers_deadline = 0.0
 
     def switch_connected(self, dpid: int, name: str, ports: Iterable[PortStatus], channel: Channel) -> None:
-        if self.topology:
-            name = self.topology.names.get(dpid, name)
         switch = self.network.add_switch(dpid, name)
-        log.info("switch %s connected (dpid %016x)", name, dpid)
+        log.info("switch %s connected (dpid %016x)", switch.name, dpid)
         self.channels[dpid] = channel
         self._polling.discard(dpid)
         self._lost.pop(dpid, None)

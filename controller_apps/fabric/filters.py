@@ -52,9 +52,10 @@ class Filters:
     def _rules(self, asking: Owner, switch: Switch) -> list[Rule]:
         """If two sets have a filter with the same priority and match, the set that came first keeps it."""
         taken: dict[Key, Rule] = {}
+        names = None, *self._fabric.network.accepted_names(switch.dpid)
         for owner, (_, filters) in self._sets.items():
             for port, wanted in product(switch.numbers(Role.HOST), filters):
-                if wanted.switch in (None, switch.name) and (rule := _rule(owner, wanted, port)):
+                if wanted.switch in names and (rule := _rule(owner, wanted, port)):
                     taken.setdefault(rule.key, rule)
         return [rule for rule in taken.values() if Owner.of(rule.cookie) == asking]
 

@@ -1,7 +1,7 @@
 """What the controller knows of switches, ports and links. All of it is stored, except who is absent."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from controller_apps.fabric.channel import PortStatus
 from flowhelm.core.errors import NotFoundError, RefusedError
 from switch_models.pipeline import MAX_LABEL
+from topologies.model import Topology
 
 log = logging.getLogger("fabric")
 
@@ -75,8 +76,12 @@ class Switch:
 
 
 class Network:
-    def __init__(self, switches: Iterable[Switch] = ()) -> None:
+    def __init__(self, switches: Iterable[Switch] = (), topology: Topology | None = None) -> None:
         self.switches = {switch.dpid: switch for switch in switches}
+        self._names = topology.names if topology else {}
+        self._aliases = {topology.dpids[name]: alias for alias, name in topology.aliases.items()} if topology else {}
+        for switch in self.switches.values():  # They may have been stored under other names.
+            switch.name = self._names.get(switch.dpid, switch.name)
         # Long without a connection: these still forward, but by tables that may be out of date.
         self.absent: set[int] = set()
         self.changed = set(self.switches)  # Those whose ports, links, queues or presence the fabric has yet to act on.
@@ -131,15 +136,26 @@ class Network:
     def link_name(self, link: Link) -> str:
         return f"{self.port_name(link.a)}-{self.port_name(link.b)}"
 
+    def accepted_names(self, dpid: int) -> list[str]:
+        """What users may call a switch: its name, and its alias if it has one."""
+        return [self.switch_name(dpid), *([self._aliases[dpid]] if dpid in self._aliases else [])]
+
+    def is_listed(self, port_id: PortId, port_names: Container[str]) -> bool:
+        """Whether a port is among those that a user has named, such as `Seattle:3` or `s4:3`."""
+        return any(f"{name}:{port_id.number}" in port_names for name in self.accepted_names(port_id.dpid))
+
     def find_switch(self, name: str) -> Switch:
-        """By name, or by dpid in decimal or in sixteen hexadecimal digits."""
+        """By name or alias, or by dpid in decimal or in sixteen hexadecimal digits."""
         named = (s for s in self.switches.values() if s.name == name)
+        aliased = (s for s in self.switches.values() if self._aliases.get(s.dpid) == name)
         numbered = (s for s in self.switches.values() if name.lower() in (str(s.dpid), f"{s.dpid:016x}"))
-        for switch in chain(named, numbered):
+        for switch in chain(named, aliased, numbered):
             return switch
         raise NotFoundError(f"there is no switch {name!r}")
 
     def add_switch(self, dpid: int, name: str) -> Switch:
+        """The topology's name for it goes before its own."""
+        name = self._names.get(dpid, name)
         if dpid not in self.switches:
             self.switches[dpid] = Switch(dpid, name, self._free_label(dpid))
         self.switches[dpid].name = name

@@ -141,6 +141,46 @@ def test_graph_files(tmp_path, suffix, write):
     assert topology.link((1, 2), 0, 1).capacity == 10**7, "one of two parallel cables gets the worse figures"
 
 
+@pytest.mark.parametrize(("suffix", "write"), [(".graphml", nx.write_graphml), (".gml", nx.write_gml)])
+@pytest.mark.parametrize(
+    ("there", "back", "megabits", "warns"),
+    [
+        ([10], [100], [10], True),
+        ([100], [10], [10], True),
+        ([10], [10], [10], False),
+        ([], [10], [10], False),
+        ([10, 100], [100, 10], [10, 100], False),
+        ([10, 100], [100], [10, 100], False),
+        ([40], [20, 30], [20, 30], True),
+    ],
+)
+def test_a_directed_link_gets_its_slower_way(tmp_path, capsys, suffix, write, there, back, megabits, warns):
+    graph = nx.MultiDiGraph()
+    graph.add_nodes_from(["a", "b", ("pc", {"type": "host"})])
+    edges = [*(("a", "b", bw) for bw in there), *(("b", "a", bw) for bw in back), ("pc", "a", 1), ("a", "pc", 1)]
+    graph.add_edges_from((one, other, f"e{key}", {"bw": bw}) for key, (one, other, bw) in enumerate(edges))
+    write(graph, tmp_path / f"net{suffix}")
+    topology = load_topology(str(tmp_path / f"net{suffix}"))
+    assert [link.capacity / 1e6 for link in topology.links] == megabits and topology.hosts["pc"].switch == "a"
+    assert ("between a and b differs by direction" in capsys.readouterr().err) == warns
+
+
+def test_a_directed_link_gets_the_worse_of_each_figure(tmp_path):
+    there = 'edge [ source 1 target 2 bw 10 delay "1ms" loss "2%" ]'
+    back = 'edge [ source 2 target 1 delay "5ms" jitter "1ms" loss "1%" ]'
+    (link,) = load(tmp_path, f"graph [ directed 1 node [ id 1 ] node [ id 2 ] {there} {back} ]", ".gml").links
+    assert (link.capacity, link.delay, link.jitter, link.loss) == (10**7, 0.005, 0.001, 0.02)
+
+
+@pytest.mark.parametrize("name", ["topozoo/Abilene.dot", "topozoo/Abilene.graphml.gz", "topozoo/Abilen", "net.txt"])
+def test_a_file_in_another_format_is_told_the_formats(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path("topozoo").mkdir()
+    Path(name).write_text("graph { a -- b }")
+    with pytest.raises(InputError, match="no format that is read: give YAML, JSON, GraphML or GML"):
+        load_topology(name)
+
+
 @pytest.mark.parametrize(
     ("suffix", "text", "message"),
     [
@@ -184,6 +224,8 @@ def test_a_bad_file_names_the_cause(tmp_path, suffix, text, message):
         ("fattree", "expected fattree:K"),
         ("topozoo/Abilen", "did you mean topozoo/Abilene"),
         ("missing.yaml", "No such file"),
+        ("topozoo/Abilene.dot", "or a YAML, GraphML or GML file"),
+        ("/", "it is a folder"),
         ("star", "expected fattree:K, leafspine"),
     ],
 )
