@@ -78,9 +78,9 @@ def deepen_port_buffers(size: int = 2**21) -> None:
 
 
 def bridge_names(topology: Topology) -> dict[str, str]:
-    """The switches' own names if all can be part of an interface's name. Otherwise s1, s2 and so on."""
-    if all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,8}", name) and name != "lo" for name in topology.switches):
-        return {name: name for name in topology.switches}
+    """The switches' aliases or names, if all can be part of an interface's name. Otherwise s1, s2 and so on."""
+    if all(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,8}", name) and name != "lo" for name in topology.short_names.values()):
+        return dict(topology.short_names)
     return {name: f"s{number}" for number, name in enumerate(topology.switches, 1)}
 
 

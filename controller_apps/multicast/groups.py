@@ -67,7 +67,7 @@ class Groups:
         fabric.on_tick.append(self._tick)
         fabric.reconciler.on_audit.append(self._inherit)
         fabric.reconciler.on_audit.append(self._find_lost_reports)
-        fabric.equip(rules.APP, lambda switch: rules.switch_entries(switch, self.settings))
+        fabric.equip(rules.APP, lambda switch: rules.switch_entries(switch, self.settings, fabric.network))
 
     def configure(self, settings: Settings) -> None:
         old = self.settings

@@ -19,7 +19,7 @@ class Routers:
 
     def find(self, names: Collection[str], host_ports: Collection[PortId]) -> None:
         self._host_ports = host_ports
-        self.ports = sorted(port for port in host_ports if names and self._fabric.network.port_name(port) in names)
+        self.ports = sorted(port for port in host_ports if names and self._fabric.network.is_listed(port, names))
 
     def members(self) -> list[Member]:
         return [Member(port, "router", True, frozenset()) for port in self.ports]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 
-from controller_apps.fabric.network import Role, Switch
+from controller_apps.fabric.network import Network, PortId, Role, Switch
 from controller_apps.fabric.rules import Placed
 from controller_apps.multicast.messages import ICMPV6, IGMP, MLD_TYPES, ip_version
 from controller_apps.multicast.settings import Settings
@@ -137,14 +137,16 @@ def tree_entries(stream: Stream, tree: Tree) -> Iterator[Placed]:
         yield dpid, Group(group_id, tuple(here[:_MOST_BUCKETS]), "all")
 
 
-def switch_entries(switch: Switch, settings: Settings) -> Iterator[Entry]:
+def switch_entries(switch: Switch, settings: Settings, network: Network) -> Iterator[Entry]:
     """Those that belong to no group."""
     yield APP.rule(Table.TAG, 100, goto=Table.TREE, vlan_vid=ANY_TAG, vlan_pcp=Lane.MULTICAST.value)
     yield from (_output_if_up(number) for number, port in switch.ports.items() if port.peer)
     onward = [Output(number) for number in switch.numbers(Role.LINK) if switch.ports[number].in_tree]
     yield APP.rule(Table.FLOOD, 100, *onward, PopTag(), goto=Table.MEMBERS, vlan_vid=vid(_TO_MEMBERS))
     if to_routers := [
-        Output(number) for number in switch.numbers(Role.HOST) if f"{switch.name}:{number}" in settings.router_ports
+        Output(number)
+        for number in switch.numbers(Role.HOST)
+        if network.is_listed(PortId(switch.dpid, number), settings.router_ports)
     ]:
         yield APP.rule(Table.MEMBERS, 0, *to_routers)
     if ports := switch.numbers(Role.HOST):

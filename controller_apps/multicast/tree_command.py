@@ -109,7 +109,8 @@ def _print_text(file: str, instance: Instance, tree: Tree, seconds: float) -> No
     pairs = [f"{instance.labels[parent]}>{instance.labels[child]}" for parent, _, child in tree.hops]
     if pairs:
         rest = ["... (--json lists all)"] if len(pairs) > _MOST_EDGES_PRINTED else []
-        print(" ", *pairs[:_MOST_EDGES_PRINTED], *rest, flush=True)
+        separator = ", " if any(" " in pair for pair in pairs) else " "
+        print(" ", separator.join(pairs[:_MOST_EDGES_PRINTED]), *rest, flush=True)
 
 
 def _draw(trees: Sequence[tuple[Instance, Tree, str]], path: Path) -> None:

@@ -70,7 +70,8 @@ def group_views(fabric: Fabric, groups: Groups, addresses: Iterable[str]) -> Ite
         named = [(member, host_name(member.host)) for member in groups.membership.members(address)]
         named += ((router, router.host) for router in groups.routers.members())
         if static:
-            named += zip(groups.statics.members(address), (end.name for end in static.members), strict=True)
+            names = (end.name if end.mac else fabric.network.port_name(end.port) for end in static.members)
+            named += zip(groups.statics.members(address), names, strict=True)
         streams = [_stream_view(fabric, groups, stream) for stream in groups.streams.by_group.get(address, ())]
         yield GroupView(
             name=address,

@@ -36,7 +36,7 @@ Row = tuple[int, dict[str, str]]
 
 
 def read_workload(path: Path, network: Network, hosts: dict[str, str], window: float) -> Workload:
-    """`hosts` gives each host's switch. Figures are for the whole run, until the last slice has ended."""
+    """`hosts` gives the switch of each host or alias. Figures are for the whole run, until the last slice ends."""
     text = read_text(path, MAX_FILE_BYTES, MAX_LINES)
     header = find_header(text, COLUMNS)
     if not header:

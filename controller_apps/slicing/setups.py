@@ -56,7 +56,7 @@ class Setup:
             loaded = load_topology(topology)
             network = network_of(loaded)
             if requests:
-                hosts = {name: host.switch for name, host in loaded.attached_hosts.items()}
+                hosts = {name: host.switch for name, host in loaded.attached_hosts.items()} | loaded.aliases
                 if (seconds := parse_time(window or "1s")) < _SHORTEST_WINDOW:
                     raise InputError("--window must be at least 1us")
                 fixed = read_workload(requests, network, hosts, seconds)

@@ -61,7 +61,7 @@ def test_a_delay_bound_on_a_topology_costs_links():
     (free,), (quickest,) = records(*group), records(*group, "--solver", "spt", "--cost", "delay")
     (bounded,) = records(*group, "--max-delay", f"{quickest['delay']}s")
     assert free["delay"] > bounded["delay"] == pytest.approx(quickest["delay"])
-    assert free["cost"] <= bounded["cost"] <= len(quickest["edges"]) and bounded["edges"][0][0] == "s1"
+    assert free["cost"] <= bounded["cost"] <= len(quickest["edges"]) and bounded["edges"][0][0] == "at1.at"
     assert "within 1ms" in run(*group, "--max-delay", "1ms", status=1).stderr
 
 

@@ -58,7 +58,7 @@ def from_topology(name: str, wishes: Wishes) -> Instance:
     hosts = {host: numbers[spec.switch] for host, spec in topology.attached_hosts.items()}
 
     def node(word: str) -> int:
-        if (number := numbers.get(word, hosts.get(word))) is None:
+        if (number := numbers.get(topology.aliases.get(word, word), hosts.get(word))) is None:
             raise InputError(f"there is no switch or host {word!r}")
         return number
 
