@@ -11,6 +11,7 @@ from controller_apps.fabric import rules
 from controller_apps.fabric.channel import Channel, PortCounters, PortStatus
 from controller_apps.fabric.discovery import Discovery
 from controller_apps.fabric.forwarding import Forwarding
+from controller_apps.fabric.host_probes import HostProbes
 from controller_apps.fabric.hosts import Host, Hosts
 from controller_apps.fabric.ledger import Ledger
 from controller_apps.fabric.network import Network, PortId, Role, Switch
@@ -50,6 +51,7 @@ class Fabric:
         self.reconciler = Reconciler(self.describe_refusal, self._first_read)
         self.channels: dict[int, Channel] = {}
         self._discovery = Discovery(self.network, self.emit, self._can_probe)
+        self.host_probes = HostProbes(self.network, self.hosts, topology, self.emit)
         self._forwarding = Forwarding(self.network, self.hosts, self.reconciler)
 
         # Other apps hook in here.
@@ -87,6 +89,7 @@ class Fabric:
             self.port_removed(PortId(dpid, number))
         for status in statuses.values():
             self.port_changed(dpid, status)
+        self.host_probes.switch_connected(dpid)
         channel.describe(partial(self._described, dpid))
         self.reconciler.connect(dpid, channel, self._clock())
 
@@ -104,6 +107,7 @@ class Fabric:
         if self.network.update_port(dpid, status, role):
             self._discovery.forget(PortId(dpid, status.number))
             self._discovery.greet(PortId(dpid, status.number), self._clock())
+            self.host_probes.port_changed(PortId(dpid, status.number), self._clock())
             if is_upf:  # Queues tend to come with it, and the switch does not announce those.
                 self.channels[dpid].describe(partial(self._described, dpid))
 
@@ -149,6 +153,8 @@ class Fabric:
         for dpid in {*sorting, *suspects, *due} - self._polling:
             self._polling.add(dpid)
             self.channels[dpid].poll(partial(self._counted, dpid))
+        if not self.reconciler.in_round:  # A new host port may not have its rules yet.
+            self.host_probes.tick(now)
         self._age_lost_switches(now)
         self.reconciler.tick(now)
         self.store.retry()
@@ -197,6 +203,7 @@ class Fabric:
         switches = self.network.switches
         self._forwarding.follow_network(touched)
         self.ledger.follow(touched)
+        self.host_probes.follow(touched, self._clock())
         for owner, entries_of in self._equipment.items():
             for dpid in touched:
                 entries = entries_of(switches[dpid]) if dpid in switches else ()

@@ -86,8 +86,9 @@ class TraceView(BaseModel):
 def network_view(fabric: Fabric) -> NetworkView:
     network, ledger = fabric.network, fabric.ledger
     is_probing = any(p.up and p.role is Role.PROBING for end, p in network.ports() if end.dpid in fabric.channels)
+    is_changing = is_probing or network.changed or fabric.hosts.changed or fabric.host_probes.awaited
     return NetworkView(
-        settled=fabric.reconciler.is_idle and not (is_probing or network.changed or fabric.hosts.changed),
+        settled=fabric.reconciler.is_idle and not is_changing,
         switches=[
             SwitchView(
                 name=switch.name,
