@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import stat
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -25,6 +26,7 @@ MAX_EXPANSION = 5000  # A capture of nothing but zeros, in the largest frames, s
 FREE_EXPANSION_BYTES = 2**28  # Any file may expand to this.
 
 _CHUNK_BYTES = 2**22
+_ACL = "system.posix_acl_access"
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -110,17 +112,42 @@ def _decode(chunks: Iterable[bytes], errors: str, path: Path) -> Iterator[str]:
 def writing(path: Path) -> Iterator[Path]:
     """A file to write in place of `path`, which it becomes only if the block ends well.
 
-    Enter it before long work, so that a place that cannot be written to is known at once.
+    Enter it before long work, so that a place that cannot be written to is known at once. A file that is replaced
+    keeps its permissions and owner, a symbolic link is followed, and a pipe or a device is written to directly.
     """
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    draft = path.with_name(f".{os.getpid()}-{path.name}")
     try:
-        draft.touch()
+        old = path.stat() if path.exists() else None
+        if old and stat.S_ISDIR(old.st_mode):
+            raise InputError(f"cannot write {path}: it is a folder")
+        is_special = old is not None and not stat.S_ISREG(old.st_mode)
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".{os.getpid()}-{path.name}")
+        if not is_special:
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600 if old else 0o666, exist_ok=False)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if is_special:
+        yield path
+        return
     try:
         yield draft
-        draft.replace(path)
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())  # Or a crash could leave neither the old content nor the new.
+        with suppress(OSError):  # There may be no old file, no ACL, or no permissions on this file system.
+            _copy_permissions(target, draft)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    old = source.stat()
+    for owner, group in (-1, old.st_gid), (old.st_uid, -1):
+        with suppress(OSError):  # Only root may give a file away.
+            os.chown(target, owner, group)
+    if target.stat().st_gid != old.st_gid:
+        target.chmod(old.st_mode & 0o707)  # Another group must not gain the old one's rights.
+        return
+    target.chmod(old.st_mode & 0o777)
+    os.setxattr(target, _ACL, os.getxattr(source, _ACL))

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import random
 
 import pytest
@@ -39,6 +40,29 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
         draft.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o444, 0o775])
+def test_a_replaced_file_keeps_its_mode_and_owner_and_its_draft_is_private(tmp_path, mode):
+    (path := tmp_path / "a").write_text("old")
+    path.chmod(mode)
+    os.chown(path, *(owner := (os.getuid() or 1234, os.getgid() or 1234)))
+    with writing(path) as draft:
+        draft.write_text("new")
+        assert draft.stat().st_mode & 0o077 == 0
+    found = path.stat()
+    assert (path.read_text(), found.st_mode & 0o777, (found.st_uid, found.st_gid)) == ("new", mode, owner)
+
+
+def test_a_link_and_a_pipe_are_written_through(tmp_path):
+    (tmp_path / "a").write_text("old")
+    (tmp_path / "link").symlink_to("a")
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        for name in "link", "pipe":
+            with writing(tmp_path / name) as draft:
+                draft.write_text("new")
+        assert (tmp_path / "a").read_bytes() == pipe.read(10) == b"new"
 
 
 @pytest.mark.parametrize(
