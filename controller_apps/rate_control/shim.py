@@ -15,17 +15,17 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Self
 
 from controller_apps.rate_control.crowds import Crowd
 from controller_apps.rate_control.messages import REPORT_SECONDS, Ports, Status
-from controller_apps.rate_control.monitor import LONGEST_DECISION, SHORTEST_INTERVAL, Interval, first_pace
+from controller_apps.rate_control.monitor import LONGEST_DECISION, SHORTEST_INTERVAL, Interval, Policy, first_pace
 from controller_apps.rate_control.policies import NO_ANSWER, POLICIES, Kernel, MakePolicy, follows_hints
 from controller_apps.rate_control.transport.control import Control, log
 from controller_apps.rate_control.transport.hints import Address, Reporter
-from controller_apps.rate_control.transport.tcp import CLOSE_WAIT, ESTABLISHED, Throttle
+from controller_apps.rate_control.transport.tcp import CLOSE_WAIT, CONTROLS_BENEATH, ESTABLISHED, Throttle
 from flowhelm.core.errors import InputError, SetupError
 
 _SECONDS_PER_BUSY_FLOW = 0.0004  # With many flows the intervals stretch, so that the thread takes a fifth of a core.
@@ -38,17 +38,30 @@ def pace(
     policy: str | MakePolicy = "default",
     use_hints: bool = True,
     on_interval: Callable[[Interval], object] | None = None,
+    beneath: str | None = None,
 ) -> "Pacing":
-    """Paces a connected socket until it is closed or the result is stopped. `on_interval` runs on the shim's thread."""
+    """Paces a connected socket until it is closed or the result is stopped.
+
+    `on_interval` runs on the shim's thread. `beneath` names the kernel's congestion control that runs under the cap.
+    By default that is the best one that this user may have.
+    """
     if connection.family not in (socket.AF_INET, socket.AF_INET6) or connection.type != socket.SOCK_STREAM:
         raise InputError("only a TCP socket can be paced")
     try:
         ends = connection.getsockname(), connection.getpeername()
     except OSError:
         raise InputError("the socket is not connected") from None
-    return _pacer(os.getpid()).add(
-        connection, ends, POLICIES.find(policy) if isinstance(policy, str) else policy, use_hints, on_interval
-    )
+    make_policy = POLICIES.find(policy) if isinstance(policy, str) else policy
+    return _pacer(os.getpid()).add(connection, ends, make_policy, use_hints, on_interval, beneath)
+
+
+def control_beneath(policy: Policy | Kernel) -> str:
+    """The kernel's congestion control that `pace` would run for this policy. Raises if this user may not have it."""
+    with socket.socket() as trial:
+        throttle = Throttle(trial)
+        _put_beneath(throttle, policy.name if isinstance(policy, Kernel) else None)
+        throttle.lift()
+        return throttle.beneath
 
 
 class Pacing:
@@ -69,6 +82,11 @@ class Pacing:
     def failure(self) -> str | None:
         """Why the policy gave way to the kernel's own control, if it did."""
         return self.control.failure if self.control else None
+
+    @property
+    def beneath(self) -> str:
+        """The kernel's congestion control that runs under the cap, such as "bbr" or "cubic"."""
+        return self.throttle.beneath
 
     @property
     def is_active(self) -> bool:
@@ -139,6 +157,7 @@ class _Pacer:
         make_policy: MakePolicy,
         use_hints: bool,
         on_interval: Callable[[Interval], object] | None,
+        beneath: str | None,
     ) -> Pacing:
         policy, (local, peer) = make_policy(), ends
         with self._changed:
@@ -146,9 +165,8 @@ class _Pacer:
                 raise InputError("the socket is paced already")
             flow = Pacing(self, connection, on_interval)
             first = first_pace(flow.throttle.info.rtt_us / 1e6)
-            if isinstance(policy, Kernel):
-                _use_kernel(flow.throttle, policy.name)
-            else:
+            _put_beneath(flow.throttle, policy.name if isinstance(policy, Kernel) else beneath)
+            if not isinstance(policy, Kernel):
                 reporter = self._reporter(flow, local, peer) if use_hints else None
                 flow.control = Control(policy, reporter, Ports(socket.IPPROTO_TCP, local[1], peer[1]))
                 flow.kind = type(policy)
@@ -254,9 +272,32 @@ def _pacer(_pid: int) -> _Pacer:
     return _Pacer()
 
 
-def _use_kernel(throttle: Throttle, name: str) -> None:
+def _put_beneath(throttle: Throttle, name: str | None) -> None:
+    if name is None:
+        _put_best_beneath(throttle)
+        return
     try:
-        throttle.use_control(name.encode())
+        throttle.put_beneath(name)
     except OSError as error:
         throttle.lift()
-        raise SetupError(f"cannot use {name}: {error.strerror}. See net.ipv4.tcp_allowed_congestion_control") from None
+        cause = "the kernel has not loaded it" if error.errno == errno.ENOENT else error.strerror
+        raise SetupError(f"cannot use {name}: {cause}. {_remedy(name)}") from None
+
+
+def _put_best_beneath(throttle: Throttle) -> None:
+    """If none of those that suit a cap is allowed, the socket's own stays."""
+    for name in CONTROLS_BENEATH:
+        with suppress(OSError):
+            throttle.put_beneath(name)
+            break
+    if throttle.beneath != "bbr":
+        _warn_once(throttle.beneath)
+
+
+@cache
+def _warn_once(beneath: str) -> None:
+    log.warning("pacing on %s, which random loss slows, because bbr is not allowed. %s", beneath, _remedy("bbr"))
+
+
+def _remedy(name: str) -> str:
+    return f"Run `sudo modprobe tcp_{name}`, and see that net.ipv4.tcp_allowed_congestion_control has it"

@@ -1,6 +1,7 @@
 """The shim, the proxy and both transfers, on real sockets over loopback."""
 
 import asyncio
+import errno
 import random
 import select
 import socket
@@ -21,7 +22,7 @@ from controller_apps.rate_control.transport import datagrams, hints, tcp, transf
 from controller_apps.rate_control.transport.addresses import Endpoint
 from controller_apps.rate_control.transport.proxy import Proxy
 from controller_apps.rate_control.transport.streams import Source
-from flowhelm.core.errors import InputError, RefusedError
+from flowhelm.core.errors import InputError, RefusedError, SetupError
 from mininet_scripts.system import wait_until
 
 DATA = random.Random(0).randbytes(600_000)
@@ -122,6 +123,38 @@ def test_a_policy_that_hangs_leaves_no_cap_and_holds_up_no_other_flow(pair, monk
         released.set()  # Its late answer must set no cap.
         assert wait_until(lambda: len(other.seen) > answers + 2, 20)
         assert options(near) == before and sound.is_active
+
+
+@pytest.mark.parametrize("allowed", [["cubic", "reno"], ["reno"]])
+def test_without_bbr_the_shim_says_what_is_beneath_it(pair, monkeypatch, caplog, allowed):
+    def switch_to(throttle, control):
+        if control not in allowed:
+            raise OSError(errno.ENOENT, "No such file or directory")
+        throttle._running = control
+
+    monkeypatch.setattr(tcp.Throttle, "_switch_to", switch_to)
+    shim._warn_once.cache_clear()
+    for end in pair:
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+        with pace(end) as pacing:
+            assert pacing.beneath == allowed[0]
+    assert caplog.text.count(f"pacing on {allowed[0]}") == 1 and "modprobe tcp_bbr" in caplog.text
+    with pytest.raises(SetupError, match="cannot use bbr: the kernel has not loaded it"):
+        shim.control_beneath(make_policy("bbr"))
+
+
+def test_cubic_is_restarted_until_its_first_loss_and_then_only_after_each(pair, monkeypatch):
+    switches = []
+    monkeypatch.setattr(tcp.Throttle, "_switch_to", lambda _, control: switches.append(control))
+    throttle = tcp.Throttle(pair[0])
+    throttle.put_beneath("cubic")
+    interval = throttle.measure(0.01)
+    for resent_bytes, lost, expected in (0, 0, ["reno", "cubic"]), (1448, 1, ["reno", "cubic"]), (1448, 0, []):
+        switches.clear()
+        throttle.info = throttle.info._replace(resent_bytes=resent_bytes)
+        throttle.set_rate(1000, interval._replace(lost=lost))
+        assert switches == expected
+    throttle.lift()
 
 
 def test_a_cap_of_the_owners_is_respected_and_kept(pair):
