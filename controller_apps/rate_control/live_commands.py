@@ -15,6 +15,7 @@ from flowhelm.core.units import format_rate, format_time
 
 PolicyName = Annotated[str, typer.Option("--policy", help=POLICY_HELP + " Over TCP also bbr.")]
 Udp = Annotated[bool, typer.Option("--udp", help="Use UDP, where the policy alone sets the rate. Both ends need it.")]
+Raw = Annotated[bool, typer.Option("--raw", help="Plain TCP, as netcat speaks it, with no length or digest.")]
 Hints = Annotated[bool, typer.Option(help="Report to the controller, if there is one, and follow its hints.")]
 
 live = typer.Typer()
@@ -27,15 +28,18 @@ def send(
     duration: Annotated[str | None, typer.Option(help="With no file: how long to send zeros, such as 30s.")] = None,
     policy: PolicyName = "default",
     udp: Udp = False,
+    raw: Raw = False,
     hints: Hints = True,
     as_json: AsJson = False,
 ) -> None:
     """Send a file at a policy's rate. Exits 1 unless the receiver has it whole."""
     from controller_apps.rate_control.policies import Interruptible, Kernel, make_policy
+    from controller_apps.rate_control.shim import control_beneath
     from controller_apps.rate_control.transport import datagrams, transfer
     from controller_apps.rate_control.transport.addresses import Endpoint
     from controller_apps.rate_control.transport.streams import Source
 
+    _refuse_raw_udp(raw, udp)
     if file and duration:
         raise InputError("give a file or a --duration, not both: a file is sent whole")
     endpoint, seconds = Endpoint.parse(receiver), None if file else time_between("--duration", duration or "10s", 0.01)
@@ -46,7 +50,8 @@ def send(
         if udp and not isinstance(made, Kernel):
             summary = datagrams.send_udp(endpoint, source, Interruptible(made), hints)
         else:
-            summary = transfer.send_tcp(endpoint, source, lambda: made, hints)
+            control_beneath(made)  # So that one that is not allowed is refused before the receiver hears of us.
+            summary = transfer.send_tcp(endpoint, source, lambda: made, hints, raw)
     figures: dict[str, Any] = {"policy": policy, **summary.figures(source.bytes)}
     if as_json:
         print_json(figures)
@@ -55,6 +60,7 @@ def send(
             f"sent {figures['bytes']:,} bytes in {format_time(figures['seconds'])}: {format_rate(figures['goodput'])}, "
             f"p95 queueing delay {figures['p95_queue_ms']:.1f}ms, loss {figures['loss']:.1%}, "
             + (f"with hints for {figures['hinted']:.0%} of the time" if figures["hinted"] else "with no hint")
+            + (f", on the kernel's {summary.beneath}" if summary.beneath else "")
         )
 
 
@@ -65,6 +71,7 @@ def receive(
         Path | None, typer.Argument(help="Or - for standard output. Default: only count the bytes.")
     ] = None,
     udp: Udp = False,
+    raw: Raw = False,
     as_json: AsJson = False,
 ) -> None:
     """Receive one transfer. The file appears only if all of it came."""
@@ -74,13 +81,17 @@ def receive(
     from controller_apps.rate_control.transport.addresses import Endpoint
     from controller_apps.rate_control.transport.streams import Sink
 
+    _refuse_raw_udp(raw, udp)
     endpoint = Endpoint.parse(listen, default_host="")
     if as_json and str(file) == "-":
         raise InputError("--json needs standard output, so give a file to write to")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with Sink(file) as sink, endpoint.listen(socket.SOCK_DGRAM if udp else socket.SOCK_STREAM) as listener:
         note(f"Listening on {'UDP' if udp else 'TCP'} {endpoint}")
-        (datagrams.receive_udp if udp else transfer.receive_tcp)(listener, sink.write, sink.finish)
+        if udp:
+            datagrams.receive_udp(listener, sink.write, sink.finish)
+        else:
+            transfer.receive_tcp(listener, sink.write, sink.finish, raw)
     if as_json:
         print_json({"bytes": sink.bytes})
     else:
@@ -98,15 +109,16 @@ def proxy(
     import asyncio
 
     from controller_apps.rate_control.policies import POLICIES, make_policy
+    from controller_apps.rate_control.shim import control_beneath
     from controller_apps.rate_control.transport.addresses import Endpoint
     from controller_apps.rate_control.transport.proxy import Proxy
 
     here, there = Endpoint.parse(listen, default_host="127.0.0.1"), Endpoint.parse(target)
-    make_policy(policy)  # So that one that cannot be made is refused now.
+    beneath = control_beneath(make_policy(policy))  # A policy that cannot run is refused now.
     server = Proxy(there, POLICIES.find(policy), hints)
     with here.listen() as listener:
         server.refuse_loop(listener)
-        note(f"Listening on TCP {here}, and passing connections on to {there}")
+        note(f"Listening on TCP {here}, and passing connections on to {there}, paced on the kernel's {beneath}")
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         asyncio.run(server.serve(listener))
 
@@ -117,6 +129,11 @@ def flows(as_json: AsJson = False) -> None:
     from flowhelm.core.client import Client
 
     print_list(Client.find().get("/paced"), _row, "There are no paced flows.", as_json)
+
+
+def _refuse_raw_udp(raw: bool, udp: bool) -> None:
+    if raw and udp:
+        raise InputError("--raw is for TCP: give it or --udp, not both")
 
 
 def _row(flow: dict[str, Any]) -> dict[str, object]:

@@ -67,6 +67,7 @@ def test_sweeps_cover_each_property():
         ("send 127.0.0.1", "is not HOST:PORT"),
         ("send 127.0.0.1:PORT no-such-file", "No such file"),
         ("send 127.0.0.1:PORT --udp --policy cubic", "cannot run over UDP"),
+        ("send 127.0.0.1:PORT --udp --raw", "--raw is for TCP"),
         ("receive 70000", "is not PORT or HOST:PORT"),
         ("receive 127.0.0.1:PORT no/such/folder", "cannot write"),
         ("proxy PORT 127.0.0.1:PORT", "to itself"),

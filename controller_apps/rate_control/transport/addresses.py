@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 from flowhelm.core.errors import InputError, RefusedError, SetupError
 
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 10  # For a connection to be made.
+SILENCE_SECONDS = 30  # After which either end of a transfer takes the other for dead.
 _FORM = re.compile(r"(?:(\[[^]]+\]|[^:\s]*):)?([0-9]{1,5})")
 
 

@@ -1,7 +1,8 @@
 """A reliable transfer over UDP, where the policy alone sets the rate.
 
-Each datagram has a number of its own, also when it repeats a chunk, so each ACK gives one clear RTT. An empty
-chunk ends the data. There is no encryption, and only the random id of the transfer keeps strangers out.
+Each datagram has a number of its own, also when it repeats a chunk, so each ACK gives one clear RTT. The last
+chunk is the trailer, with the length and digest. There is no encryption, and only the random id of the transfer keeps
+strangers out.
 """
 
 import math
@@ -17,15 +18,15 @@ from enum import IntEnum
 
 from controller_apps.rate_control.messages import REPORT_SECONDS, Ports
 from controller_apps.rate_control.monitor import Interval, Policy, first_pace
-from controller_apps.rate_control.transport.addresses import Endpoint
+from controller_apps.rate_control.transport.addresses import SILENCE_SECONDS, Endpoint, cause
 from controller_apps.rate_control.transport.control import Control
+from controller_apps.rate_control.transport.framing import LONGEST_ANSWER, Digest, quote
 from controller_apps.rate_control.transport.hints import Reporter
 from controller_apps.rate_control.transport.streams import Source
-from controller_apps.rate_control.transport.transfer import Summary
+from controller_apps.rate_control.transport.summary import Summary
 from controller_apps.rate_control.vivace import Vivace
-from flowhelm.core.errors import RefusedError
+from flowhelm.core.errors import FlowhelmError, RefusedError
 
-SILENCE_SECONDS = 30.0
 _HEADER = struct.Struct("!B7sQQ")  # The kind, the transfer's id, the datagram's number, and the chunk's.
 _CHUNK_BYTES = 1452 - _HEADER.size  # Fills an IPv6 packet of 1,500 bytes.
 _PACKET_BITS = {socket.AF_INET: 8 * 1498, socket.AF_INET6: 8 * 1518}
@@ -38,10 +39,13 @@ _BUFFER_BYTES = 2**22
 
 
 class _Kind(IntEnum):
-    HELLO = 0xF0  # Answered in kind. It measures the first RTT, and keeps a quiet transfer alive.
-    DATA = 0xF1
-    ACK = 0xF2  # Its chunk is the first that is still missing.
-    BYE = 0xF3  # From either end. Before the last ACK, it gives up.
+    """The high half of each is the format's version, so that ends which differ in it never start."""
+
+    HELLO = 0xE0  # Answered in kind. It measures the first RTT, and keeps a quiet transfer alive.
+    DATA = 0xE1
+    ACK = 0xE2  # Its chunk is the first that is still missing.
+    BYE = 0xE3  # From either end. Before the last ACK, it gives up, and the receiver's says why.
+    TRAILER = 0xE4
 
 
 def send_udp(receiver: Endpoint, source: Source, policy: Policy, use_hints: bool = True) -> Summary:
@@ -74,7 +78,7 @@ class _Sender:
         self._first_missing = self._next_chunk = self._next_number = 0
         self._in_flight: OrderedDict[int, tuple[int, float]] = OrderedDict()  # By number: the chunk, and when it left.
         self._to_repeat: deque[int] = deque()
-        self._has_read_all = False
+        self._digest, self._has_read_all = Digest(), False
         self._sent = self._lost = self._stalls = 0
         self._rtts: list[float] = []
 
@@ -130,8 +134,10 @@ class _Sender:
             return False
         else:
             chunk, self._next_chunk = self._next_chunk, self._next_chunk + 1
-            self._chunks[chunk], self._has_read_all = payload, not payload
-        self.emit(_Kind.DATA, self._next_number, chunk, self._chunks[chunk])
+            self._chunks[chunk], self._has_read_all = payload or self._digest.trailer(), not payload
+            self._digest.update(payload)
+        is_last = self._has_read_all and chunk == self._next_chunk - 1
+        self.emit(_Kind.TRAILER if is_last else _Kind.DATA, self._next_number, chunk, self._chunks[chunk])
         self._in_flight[self._next_number], self._spoke_at = (chunk, now), now
         self._next_number += 1
         self._sent += 1
@@ -139,18 +145,23 @@ class _Sender:
 
     def _read(self) -> bytes | None:
         has_room = not self._has_read_all and len(self._chunks) < _WINDOW_CHUNKS
-        return self._source.read(_CHUNK_BYTES, waits=False) if has_room else None
+        return self._source.read(_CHUNK_BYTES, timeout=0) if has_room else None
 
     def _take_acks(self) -> None:
+        refusal = None
         while self._chunks or not self._has_read_all:
             try:
-                kind, number, first_missing = _parse(self._channel.recv(2048, socket.MSG_DONTWAIT), self._id)
-            except ConnectionRefusedError:
-                raise
+                datagram = self._channel.recv(2048, socket.MSG_DONTWAIT)
+            except ConnectionRefusedError as error:  # It overtakes what has come before it, such as the reason.
+                refusal = error
+                continue
             except OSError:  # Nothing yet, or word of a route that is down for now.
+                if refusal:
+                    raise refusal from None
                 return
+            kind, number, first_missing = _parse(datagram, self._id)
             if kind == _Kind.BYE:
-                raise ConnectionAbortedError("the receiver gave up")
+                raise ConnectionAbortedError(quote(datagram[_HEADER.size :]) or "the receiver gave up")
             if kind:
                 self._heard_at = time.monotonic()
             if kind == _Kind.ACK:
@@ -197,35 +208,43 @@ def receive_udp(channel: socket.socket, write: Callable[[bytes], object], finish
             break
     channel.connect(sender)
     transfer, is_whole = _HEADER.unpack(hello)[1], False
-    early: dict[int, bytes] = {}
-    first_missing, datagram = 0, hello
+    early: dict[int, tuple[int, bytes]] = {}  # By chunk: the kind, and the payload.
+    first_missing, datagram, digest, reason = 0, hello, Digest(), b""
     try:
         channel.settimeout(SILENCE_SECONDS)
         while True:
             kind, number, chunk = _parse(datagram, transfer)
             if kind == _Kind.BYE:
                 raise ConnectionAbortedError("the sender gave up")
-            if kind == _Kind.DATA and first_missing <= chunk < first_missing + _WINDOW_CHUNKS and not is_whole:
-                early[chunk] = datagram[_HEADER.size :]
-            while (payload := early.pop(first_missing, None)) is not None and not is_whole:
-                write(payload) if payload else finish()
-                first_missing, is_whole = first_missing + 1, not payload
-                if is_whole:  # The last ACK may get lost, so it stays to answer for a while.
-                    channel.settimeout(_SECONDS_TO_LINGER)
-            if kind in (_Kind.HELLO, _Kind.DATA):
+            is_chunk = kind in (_Kind.DATA, _Kind.TRAILER)
+            if is_chunk and first_missing <= chunk < first_missing + _WINDOW_CHUNKS and not is_whole:
+                early[chunk] = kind, datagram[_HEADER.size :]
+            while first_missing in early and not is_whole:
+                next_kind, payload = early.pop(first_missing)
+                first_missing += 1
+                if next_kind == _Kind.DATA:
+                    digest.update(payload)
+                    write(payload)
+                else:
+                    digest.verify(payload)
+                    finish()
+                    is_whole = True
+                    channel.settimeout(_SECONDS_TO_LINGER)  # The last ACK may get lost, so it stays to answer.
+            if is_chunk or kind == _Kind.HELLO:
                 with suppress(OSError):
-                    channel.send(
-                        _HEADER.pack(_Kind.ACK if kind == _Kind.DATA else kind, transfer, number, first_missing)
-                    )
+                    channel.send(_HEADER.pack(_Kind.ACK if is_chunk else kind, transfer, number, first_missing))
             datagram = channel.recv(2048)
     except OSError as error:
         if not is_whole:
-            why = error.strerror or error
+            why = f"it was silent for {SILENCE_SECONDS} s" if isinstance(error, TimeoutError) else cause(error)
             raise RefusedError(f"the transfer from {sender[0].removeprefix('::ffff:')} broke off: {why}") from None
+    except FlowhelmError as error:
+        reason = str(error).encode(errors="replace")[:LONGEST_ANSWER]
+        raise
     finally:
         if not is_whole:
             with suppress(OSError):
-                channel.send(_HEADER.pack(_Kind.BYE, transfer, 0, 0))
+                channel.send(_HEADER.pack(_Kind.BYE, transfer, 0, 0) + reason)
 
 
 def _parse(datagram: bytes, transfer: bytes) -> tuple[int, int, int]:

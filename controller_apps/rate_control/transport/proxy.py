@@ -16,6 +16,7 @@ from flowhelm.core.errors import InputError
 
 _CHUNK_BYTES = 2**17
 _SECONDS_TO_FLUSH = 2
+_SECONDS_UNTIL_DEAD = 300  # An idle session should outlast a short outage.
 
 
 class Proxy:
@@ -86,7 +87,7 @@ class _Relay:
     async def run(self) -> None:
         for end in self._ends:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            tcp.keep_alive(end, _SECONDS_UNTIL_DEAD)
         try:
             async with asyncio.TaskGroup() as directions:
                 directions.create_task(self._pass_on(*self._ends))

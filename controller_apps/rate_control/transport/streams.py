@@ -1,6 +1,8 @@
 """Where a transfer's bytes come from and go to: a file, `-` for the standard stream, or None for neither."""
 
+import os
 import select
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +11,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Self
 
-from flowhelm.core.errors import InputError
+from flowhelm.core.errors import InputError, RefusedError
 from flowhelm.core.files import writing
 from flowhelm.core.progress import progress
 
@@ -25,17 +27,21 @@ class Source:
         if path:
             with _blaming(f"cannot read {path}"):
                 self._file = FileIO(sys.stdin.fileno(), closefd=False) if path == _STANDARD else FileIO(path)
+        self._version = self._current_version()
         self._bar = progress("sending", path.stat().st_size if path and path.is_file() else None, "B")
         self.bytes = 0
 
-    def read(self, most: int, waits: bool = True) -> bytes | None:
-        """Empty at the end, and None if a pipe has nothing yet."""
+    def read(self, most: int, timeout: float) -> bytes | None:
+        """Empty at the end, and None if a pipe has nothing within the timeout. Raises if the file has changed."""
         if self._file is None:
             self._ends = self._ends or time.monotonic() + self._seconds
             chunk = bytes(most if time.monotonic() < self._ends else 0)
-        elif select.select([self._file], [], [], None if waits else 0)[0]:
+        elif select.select([self._file], [], [], timeout)[0]:
             with _blaming(f"cannot read {self._path}"):
                 chunk = self._file.read(most)
+                if not chunk and self._current_version() != self._version:
+                    name = "standard input" if self._path == _STANDARD else self._path
+                    raise RefusedError(f"{name} changed while it was being sent")
         else:
             return None
         self.bytes += len(chunk)
@@ -46,6 +52,11 @@ class Source:
         self._bar.close()
         if self._file:
             self._file.close()
+
+    def _current_version(self) -> tuple[int, int] | None:
+        """The size and modification time of a regular file."""
+        found = os.fstat(self._file.fileno()) if self._file else None
+        return (found.st_size, found.st_mtime_ns) if found and stat.S_ISREG(found.st_mode) else None
 
 
 class Sink:
@@ -58,8 +69,7 @@ class Sink:
             if path == _STANDARD:
                 self._file = FileIO(sys.stdout.fileno(), "w", closefd=False)
             elif path:
-                is_special = path.exists() and not (path.is_file() or path.is_dir())  # A pipe or a device stays one.
-                place = path if is_special else self._stack.enter_context(writing(path))
+                place = self._stack.enter_context(writing(path))
                 self._file = self._stack.enter_context(FileIO(place, "w"))
         self._bar = self._stack.enter_context(progress("receiving", unit="B"))
         self.bytes = 0
