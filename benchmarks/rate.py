@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from itertools import product
+from itertools import permutations, product
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -31,6 +31,7 @@ CAPACITY = 20_000_000
 FRAMES_PER_SECOND = CAPACITY / 8 / 1518
 SHORT_RTT = 0.0003
 WARM_UP_SECONDS = 2
+ON_CUBIC = "default on cubic"  # As a plain user of a stock kernel runs it.
 
 benchmark = typer.Typer(help=__doc__, add_completion=False)
 
@@ -50,14 +51,17 @@ class Trial(NamedTuple):
 # Those with hints come first, before any traffic that the controller would make room for.
 TRIALS = [
     Trial(("default",), hints=True),
+    Trial((ON_CUBIC,), hints=True),
     Trial(("default",) * 3, hints=True),
     Trial(("default", "cubic"), hints=True),
     Trial(("cubic", "default"), hints=True),
-    *(Trial((name,)) for name in ("default", "aurora", "vivace", "bbr", "cubic")),
+    *(Trial(pair, hints=True) for pair in permutations((ON_CUBIC, "cubic"))),
+    *(Trial((name,)) for name in ("default", ON_CUBIC, "aurora", "vivace", "bbr", "cubic")),
     Trial(("default",) * 3),
     Trial(("default", "cubic")),
     Trial(("cubic", "default")),
-    *(Trial((name,), loss=0.01) for name in ("default", "aurora", "bbr", "cubic")),
+    *(Trial(pair) for pair in permutations((ON_CUBIC, "cubic"))),
+    *(Trial((name,), loss=0.01) for name in ("default", ON_CUBIC, "aurora", "bbr", "cubic")),
     *(Trial((name,), rtt=SHORT_RTT) for name in ("default", "aurora", "bbr")),
 ]
 
@@ -131,10 +135,13 @@ def _on_traces(files: Sequence[Path], names: Sequence[str]) -> np.ndarray:
 
 
 @benchmark.command()
-def live(seconds: Annotated[float, typer.Option(min=1, max=60, help="Of each trial, after its warm-up.")] = 10) -> None:
+def live(
+    seconds: Annotated[float, typer.Option(min=1, max=60, help="Of each trial, after its warm-up.")] = 10,
+    only: Annotated[str, typer.Option(help="Run just the trials whose names contain this.")] = "",
+) -> None:
     """Real TCP through Open vSwitch at 20 Mbit/s, with an RTT of 30 ms and a 300 KB buffer. Needs root."""
     header = ["trial", "Mbit/s", "p95 queue, ms", "Jain", "simulated: Mbit/s", "p95 queue, ms"]
-    print_table(header, _on_testbed(lambda testbed: _trial_rows(testbed, seconds)))
+    print_table(header, _on_testbed(lambda testbed: _trial_rows(testbed, seconds, only)))
 
 
 @benchmark.command()
@@ -196,8 +203,8 @@ def _play(testbed: Testbed, trial: Trial, seconds: float) -> tuple[Any, float]:
     return found, path.best_goodput
 
 
-def _trial_rows(testbed: Testbed, seconds: float) -> Iterator[list[str]]:
-    for trial in TRIALS:
+def _trial_rows(testbed: Testbed, seconds: float, only: str) -> Iterator[list[str]]:
+    for trial in (trial for trial in TRIALS if only in trial.name):
         found, best_goodput = _play(testbed, trial, seconds)
         row = [
             trial.name,
@@ -205,7 +212,7 @@ def _trial_rows(testbed: Testbed, seconds: float) -> Iterator[list[str]]:
             f"{found.p95_queue * 1000:.1f}",
             f"{jain_index(found.goodputs):.3f}",
         ]
-        yield row + (["", ""] if "bbr" in trial.policies else _simulated(trial, seconds, best_goodput))
+        yield row + (["", ""] if {"bbr", ON_CUBIC} & {*trial.policies} else _simulated(trial, seconds, best_goodput))
 
 
 def _simulated(trial: Trial, seconds: float, best_goodput: float) -> list[str]:
