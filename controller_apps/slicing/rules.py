@@ -16,7 +16,9 @@ _FRAME_PER_PAYLOAD = 1514 / 1456
 # up for longer than that. Other traffic passes a second meter first, which allows it no such bursts.
 TCP_BURST_SECONDS = 0.27
 _OTHER_BURST_SECONDS = 0.05
-_SMALLEST_BURST_KBIT = 50
+# A meter charges an offloaded packet whole, and would never pass one that is larger than its bucket. This is 64 KB, and
+# the headers that it gains as frames.
+_SMALLEST_BURST_KBIT = 560
 _IP_VERSIONS = (0x0800, 0x86DD)
 
 

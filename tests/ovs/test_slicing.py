@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from flowhelm.core.errors import RefusedError
-from mininet_scripts.emulation import cut, dump_entries
+from mininet_scripts.emulation import cut, dump_entries, vswitchd_pid
 from mininet_scripts.shaping import queue_commands, redirect_commands
 from mininet_scripts.system import run, run_batch, wait_until
 from mininet_scripts.traffic.capture import Capture
@@ -78,6 +80,7 @@ def test_a_link_that_is_shaped_already_is_guaranteed_only_at_a_stated_capacity(t
     assert plain.api.get("/network")["links"][0]["capacity"] == 5_000_000
 
 
+@pytest.mark.both_kernels
 def test_an_outsider_cannot_use_a_slice_with_any_dscp_tag_or_address(tmp_path):
     plain = attached(tmp_path)
     h1, h2, h3, _ = plain.hosts
@@ -118,6 +121,7 @@ def test_requests_race_for_the_last_capacity(tmp_path):
     assert "refused: no capacity" in plain.flowhelm("slices add embb h1 h2 --dry-run", status=1)
 
 
+@pytest.mark.both_kernels
 def test_without_the_controller_a_slice_outlives_a_link_as_best_effort(tmp_path):
     plain = attached(tmp_path)
     h1, _, h3, _ = plain.hosts
@@ -131,6 +135,24 @@ def test_without_the_controller_a_slice_outlives_a_link_as_best_effort(tmp_path)
                 time.sleep(0.2)
         assert len(stream.arrivals) == stream.sent
         time.sleep(0.3)
+
+
+def test_a_slice_loses_nothing_while_open_vswitch_is_busy(tmp_path):
+    """As it is when a controller reconnects. The packets wait at the port, and then meet the meter all at once."""
+    plain = attached(tmp_path)
+    h1, _, h3, _ = plain.hosts
+    plain.flowhelm("slices add mmtc h1 h3")
+    assert pings(h1, h3.IP())
+    lost = {}
+    for pause in (0.15, 0.7):
+        with Stream(h1, h3, 500) as stream:
+            time.sleep(0.2)
+            os.kill(vswitchd_pid(), signal.SIGSTOP)
+            time.sleep(pause)
+            os.kill(vswitchd_pid(), signal.SIGCONT)
+            time.sleep(0.5)
+        lost[pause] = stream.lost
+    assert lost == {0.15: 0, 0.7: 0}
 
 
 def test_a_switch_that_refuses_a_slice_gives_the_reason_and_nothing_stays(tmp_path):
