@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 import signal
@@ -55,6 +56,7 @@ def test_a_ring_with_parallel_and_looped_cables_and_a_huge_dpid(tmp_path):
     assert "repairing" not in plain.controller.log() and plain.api.get("/network")["problems"] == []
 
 
+@pytest.mark.both_kernels
 def test_a_hosts_own_vlan_tag_arrives_as_it_was_sent(tmp_path):
     plain = Plain(tmp_path, ring(3))
     h1, h2, _ = plain.hosts
@@ -69,6 +71,7 @@ def test_a_hosts_own_vlan_tag_arrives_as_it_was_sent(tmp_path):
     assert "vlan 3, p 6, ethertype ARP" in watcher.communicate()[0]
 
 
+@pytest.mark.both_kernels
 def test_every_link_fails_over_without_the_controller_and_a_partition_heals(tmp_path):
     plain = Plain(tmp_path, ring(5))
     plain.assert_connected()
@@ -249,11 +252,16 @@ def test_a_restart_without_stored_state_loses_nothing(tmp_path):
     plain.assert_connected()
 
 
+@pytest.mark.both_kernels
 def test_trace_predicts_the_path_that_each_flow_really_takes(tmp_path):
     plain = Plain(tmp_path, [(1, 2), (1, 3), (1, 4), (2, 5), (3, 5), (4, 5), (4, 5)])
     h1, h5 = plain.hosts[0], plain.hosts[4]
     for family in (socket.AF_INET, socket.AF_INET6):
         assert not unreached([(h1, h5), (h5, h1)], family)
+    # Packets are flooded until the controller has learned their destination, which it does after the first have passed.
+    plain.controller.wait_until(
+        lambda: {h1.MAC(), h5.MAC()} <= {host["mac"] for host in plain.api.get("/network")["hosts"]}, "learn them"
+    )
     plain.settle()
     taken, random = set(), Random(1)
     for family, source, destination in ((socket.AF_INET, h1.IP(), h5.IP()), (socket.AF_INET6, "fd00::1", "fd00::5")):
@@ -261,11 +269,14 @@ def test_trace_predicts_the_path_that_each_flow_really_takes(tmp_path):
             for sport in random.sample(range(30000, 60000), 10):
                 port = new_port()
                 with Capture() as capture, open_socket(h1, family, kind, port=sport) as sender:
-                    sender.settimeout(2)
-                    sender.connect_ex((destination, port))
+                    sender.settimeout(5)
                     if proto == "udp":
-                        sender.send(b"which way?")
-                    time.sleep(0.05)
+                        with open_socket(h5, family, port=port) as receiver:
+                            receiver.settimeout(5)
+                            sender.sendto(b"which way?", (destination, port))
+                            receiver.recv(16)
+                    else:
+                        assert sender.connect_ex((destination, port)) == errno.ECONNREFUSED
                 trace = plain.api.get("/trace", src=source, dst=destination, proto=proto, sport=sport, dport=port)
                 predicted = [receiver.replace(":", "-eth") for _, receiver in trace["links"]]
                 assert [seen.interface for seen in capture.to_port(port)] == ["s1-eth1", *predicted]
