@@ -57,7 +57,7 @@ def measure(name: str, count: int, folder: Path) -> Iterator[Row]:
         controller.start()
         controller.wait_until_settled(*size)
         wait_until_steady(stream, 1)
-    yield row("lost when the controller restarts", ours=stream.lost_ms, unit="ms")
+    yield row("lost when the controller restarts", ours=stream.lost_ms(), unit="ms")
     ours = list(map(_lost_in, cuts))
 
     controller.kill()
@@ -100,7 +100,7 @@ def _lost_in(cut: Cut) -> float:
         wait_until_steady(stream, 0.2)
         failure.enter_context(emulation.cut(*(end.name for end in cut.link)))
         wait_until_steady(stream, 0.4)
-    return stream.lost_ms
+    return stream.lost_ms()
 
 
 def _install_static_rules(net: Any, number: int, cut: Cut) -> None:

@@ -49,7 +49,7 @@ def measure(count: int, clients: int, folder: Path) -> Iterator[Row]:
         killed = time.monotonic()
         testbed.restart_controller()
         yield row("restart until settled", ours=time.monotonic() - killed, unit="s")
-    yield row("lost in a slice meanwhile", ours=stream.lost_ms, unit="ms")
+    yield row("lost in a slice meanwhile", ours=stream.lost_ms(), unit="ms")
     yield row("entries changed in the restart", ours=testbed.rewritten(before, killed), unit="")
     expect(len(testbed.api.get("/slices")) == count, "every slice is still there")
 

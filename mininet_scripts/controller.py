@@ -1,16 +1,28 @@
 """A `ryu-manager` process, started as a user would."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from flowhelm.core.client import Client
 from flowhelm.core.errors import SetupError
+from mininet_scripts.emulation import OPENFLOW_PORT
 from mininet_scripts.system import start_logged, wait_until
 
 APPS = ("controller_apps.fabric", "controller_apps.slicing", "controller_apps.api")
 ALL_APPS = (*APPS, "controller_apps.multicast", "controller_apps.elephants", "controller_apps.rate_control")
 _PATIENCE_SECONDS = 60
+_STARTED = b"ryu-manager: listening for switches"
+
+
+def users_arguments(config: Path | None, settings: Sequence[str], apps: Sequence[str]) -> list[str]:
+    """For a testbed's controller, which listens where the bridges dial whatever the config says."""
+    return [
+        *("--ofp-listen-host=127.0.0.1", f"--ofp-tcp-listen-port={OPENFLOW_PORT}"),
+        *([f"--config={config.absolute()}"] if config else []),
+        *(f"--set={setting}" for setting in settings),
+        *apps,
+    ]
 
 
 class Controller:
@@ -29,6 +41,7 @@ class Controller:
         self.start()
 
     def start(self) -> None:
+        self._logged_before = self.log_file.stat().st_size if self.log_file.exists() else 0
         self.process = start_logged(self._command, self.log_file)
 
     def kill(self) -> None:
@@ -39,8 +52,13 @@ class Controller:
         return self.log_file.read_text()
 
     def wait_until_listening(self) -> None:
-        wait_until(lambda: self.api.is_listening() or self.process.poll() is not None, _PATIENCE_SECONDS)
-        if not self.api.is_listening():
+        """Then every app has started, and the API listens if it is one of them."""
+
+        def has_started() -> bool:
+            return _STARTED in self.log_file.read_bytes()[self._logged_before :]
+
+        wait_until(lambda: has_started() or self.process.poll() is not None, _PATIENCE_SECONDS)
+        if not has_started():
             raise SetupError(f"the controller did not start: {self.log().strip().rpartition(chr(10))[2]}")
 
     def wait_until_settled(self, switches: int, links: int) -> None:

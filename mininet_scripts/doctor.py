@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from flowhelm.core.errors import SetupError
 from flowhelm.core.settings import make_private_dir, state_dir
-from mininet_scripts.system import PACKAGES, has_tool
+from mininet_scripts.system import GUEST_PACKAGES, PACKAGES, has_tool
 
 _VETH = "ip link add name near type veth peer name far"
 _KERNEL_TRIALS = {
@@ -17,6 +17,7 @@ _KERNEL_TRIALS = {
     "ifb": "ip link add name near type ifb",
     "tun": "ip tuntap add name near mode tap",
     "sch_htb": f"{_VETH} && tc qdisc add dev near root htb",
+    "sch_tbf": f"{_VETH} && tc qdisc add dev near root tbf rate 1gbit burst 9000 limit 9000",
     "act_mirred": f"{_VETH} && tc qdisc add dev near clsact && "
     "tc filter add dev near egress u32 match u32 0 0 action mirred egress redirect dev far",
 }
@@ -36,13 +37,17 @@ def examine() -> Iterator[Finding]:
     yield _state_folder()
     for tool, package in PACKAGES.items():
         yield Finding(tool, has_tool(tool), "the testbed", f"sudo apt-get install {package}")
-    yield Finding("root", os.geteuid() == 0, "the testbed", "run it with sudo, and this too, to try the kernel")
+    has_guest = all(map(has_tool, GUEST_PACKAGES))
+    remedy = "run it with sudo, and this too, to try the kernel; `--kernel guest` needs no root"
+    yield Finding("root", os.geteuid() == 0, "the testbed on this machine's kernel", remedy, optional=has_guest)
     if os.geteuid() == 0 and has_tool("tc") and has_tool("unshare"):
         has_namespaces = _works("true")
         yield Finding("namespaces", has_namespaces, "the testbed", "run a container with --privileged")
         for module, trial in _KERNEL_TRIALS.items() if has_namespaces else ():
             remedy = f"sudo modprobe {module}; on Ubuntu it may be in linux-modules-extra"
             yield Finding(f"the kernel's {module}", _works(trial), "the testbed", remedy)
+    for tool, package in GUEST_PACKAGES.items():
+        yield Finding(tool, has_tool(tool), "--kernel guest", f"sudo apt-get install {package}", optional=True)
     yield _congestion_control()
     for module, (extra, purpose) in _EXTRAS.items():
         remedy = f"in Flowhelm's folder, pip install '.[{extra}]'"

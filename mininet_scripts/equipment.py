@@ -5,13 +5,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowhelm.core.errors import NotFoundError
 from flowhelm.core.output import note
 from mininet_scripts.sandbox import NAMESPACE_PREFIX
-from mininet_scripts.shaping import queue_commands, redirect_commands
+from mininet_scripts.shaping import IFB_PREFIX, ifb_name, queue_commands, quietly_up, redirect_commands
 from mininet_scripts.system import run, run_batch
 from switch_models.agent.bridges import agent_port_name
 from switch_models.agent.messages import PORT_MTU
@@ -19,7 +20,6 @@ from switch_models.pipeline import Table
 from switch_models.queues import UPF_PORT_SUFFIX, describe_queues, parse_queues
 from topologies.model import Topology
 
-_IFB_PREFIX = "flowhelm"
 _DROP_ALL = "bpf direct-action bytecode '1,6 0 0 2'"
 
 
@@ -36,8 +36,13 @@ class _End(NamedTuple):
     interface: str
 
 
-def equip(topology: Topology | None, capacity: int, ceiling: int | None = None) -> list[Bridge]:
-    """Links get the topology's capacity, or else the given one. Whatever was added before is replaced."""
+def equip(
+    topology: Topology | None, capacity: int, ceiling: int | None = None, only_queues: bool = False
+) -> list[Bridge]:
+    """Links get the topology's capacity, or else the given one. Whatever was added before is replaced.
+
+    `only_queues` is for a controller without the fabric, whose floods a UPF host would send back for ever.
+    """
     unequip()
     bridges = _mininet_bridges()
     if not bridges:
@@ -46,11 +51,12 @@ def equip(topology: Topology | None, capacity: int, ceiling: int | None = None) 
     rates = {
         end: min(rate or capacity, ceiling or rate or capacity) for end, rate in _link_ends(bridges, devices, topology)
     }
-    ifbs = {end: f"{_IFB_PREFIX}{devices[end.interface]['ifindex']}" for end in rates}
-    run_batch("ip", lines=(f"link add {ifb} type ifb\n{_quietly_up(ifb)}" for ifb in ifbs.values()))
-    run_batch(
-        "tc", lines=(line for end, rate in rates.items() for line in queue_commands(end.interface, ifbs[end], rate))
-    )
+    ifbs = {end: ifb_name(devices[end.interface]["ifindex"]) for end in rates}
+    run_batch("ip", lines=(f"link add {ifb} type ifb\n{quietly_up(ifb)}" for ifb in ifbs.values()))
+    queues = (queue_commands(e.interface, ifbs[e], rate, devices[e.interface]["mtu"]) for e, rate in rates.items())
+    run_batch("tc", lines=chain.from_iterable(queues))
+    if only_queues:
+        return bridges
 
     changes = [["--id=@" + table.name, "create", "Flow_Table", f"name={table.name.lower()}"] for table in Table]
     for bridge in bridges:
@@ -77,28 +83,32 @@ def unequip() -> None:
         ["set", "Bridge", b.name, f"other_config:dp-desc={b.name}"] for b in bridges if parse_queues(b.description)
     ]
     _vsctl(changes)
-    shaped = [name for name, device in devices.items() if f"{_IFB_PREFIX}{device['ifindex']}" in devices]
+    shaped = [name for name, device in devices.items() if ifb_name(device["ifindex"]) in devices]
     run_batch("tc", lines=(f"qdisc replace dev {name} clsact\nqdisc del dev {name} clsact" for name in shaped))
-    ours = [name for name in devices if name in upf_ports or re.fullmatch(rf"{_IFB_PREFIX}\d+", name)]
+    ours = [name for name in devices if name in upf_ports or re.fullmatch(rf"{IFB_PREFIX}\d+", name)]
     run_batch(
         "ip",
         lines=[*(f"link del {name}" for name in ours), *(f"netns del {NAMESPACE_PREFIX}{port}" for port in upf_ports)],
     )
 
 
+def upf_namespace(bridge: str) -> str:
+    return f"{NAMESPACE_PREFIX}{bridge[-11:]}{UPF_PORT_SUFFIX}"
+
+
 def _make_upf_host(bridge: Bridge) -> str:
     """A host that sends every frame back as it came. Returns the name of its port."""
-    port = bridge.name[-11:] + UPF_PORT_SUFFIX
-    namespace = NAMESPACE_PREFIX + port
+    namespace = upf_namespace(bridge.name)
+    port = namespace.removeprefix(NAMESPACE_PREFIX)
     run_batch(
         "ip",
         lines=[
             f"netns add {namespace}",
             f"link add {port} type veth peer eth0 netns {namespace}",
-            _quietly_up(port),
+            quietly_up(port),
         ],
     )
-    run_batch("ip", "-netns", namespace, lines=[_quietly_up("eth0")])
+    run_batch("ip", "-netns", namespace, lines=[quietly_up("eth0")])
     run_batch("tc", "-netns", namespace, lines=redirect_commands("eth0", "ingress", "eth0"))
     return port
 
@@ -120,12 +130,7 @@ def _add_agent_ports(bridges: Iterable[Bridge]) -> None:
     # The agent has its copies before this filter. Without it, hosts could reach this machine's sockets.
     filters = (f"qdisc add dev {port} clsact\nfilter add dev {port} ingress {_DROP_ALL}" for port in ports.values())
     run_batch("tc", lines=filters)
-    run_batch("ip", lines=(f"link set {port} down\n{_quietly_up(port)}" for port in ports.values()))
-
-
-def _quietly_up(device: str) -> str:
-    """With no IPv6 address, and so with no packets or routes of its own."""
-    return f"link set {device} addrgenmode none\nlink set {device} up"
+    run_batch("ip", lines=(f"link set {port} down\n{quietly_up(port)}" for port in ports.values()))
 
 
 def _link_ends(

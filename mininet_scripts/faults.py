@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from mininet_scripts.agents import Agents
-from mininet_scripts.emulation import OPENFLOW_PORT, ovs_ofctl, start_vswitchd, vswitchd_pid
+from mininet_scripts.emulation import OPENFLOW_PORT, deepen_port_buffers, ovs_ofctl, start_vswitchd, vswitchd_pid
 from mininet_scripts.system import run, run_batch
 from mininet_scripts.testbed import Crossing, Testbed
 from switch_models.pipeline import COOKIE_MARK, COOKIE_MARK_MASK, Table
@@ -74,6 +74,7 @@ class Faults:
         yield
         os.waitpid(pid, 0)  # As the sandbox's first process, this one is the parent of every daemon.
         start_vswitchd(self._testbed.folder, self._testbed.datapath)
+        deepen_port_buffers()
 
     @contextmanager
     def _killed_controller(self) -> Iterator[None]:

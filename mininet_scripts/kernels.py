@@ -1,11 +1,12 @@
 """The two kernels that a testbed can run on."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 from mininet_scripts import registry
-from mininet_scripts.sandbox import run_sandboxed
+from mininet_scripts.sandbox import OVS_ENVIRONMENT, run_sandboxed
 from mininet_scripts.system import GUEST_PACKAGES, PACKAGES, require_root_and_tools, require_tools
 
 
@@ -28,3 +29,16 @@ class Kernel(StrEnum):
 
         with boot(folder) as guest:
             return guest.run_sandboxed(body, pid_file=folder / registry.PID_FILE)
+
+    def execute(self, command: Sequence[str], folder: Path) -> int:
+        """Runs a command in the namespaces of the testbed that is up in this folder, and returns its exit status."""
+        state = folder if self is Kernel.HOST else folder / registry.GUEST_FOLDER
+        pid = (state / registry.PID_FILE).read_text()
+        enter = ["nsenter", f"--target={pid}", "--net", "--mount", "--pid", f"--wd=/proc/{pid}/root{Path.cwd()}", "--"]
+        environment = {**os.environ, **OVS_ENVIRONMENT, "FLOWHELM_STATE_DIR": str(state)}
+        if self is Kernel.HOST:
+            os.execvpe("nsenter", [*enter, *command], environment)
+        from mininet_scripts.guest.machine import SOCKET
+        from mininet_scripts.guest.remote import run_remotely
+
+        return run_remotely(folder / SOCKET, [*enter, *command], environment)

@@ -1,7 +1,6 @@
-"""What `flowhelm testbed run` and `up` do, from the empty sandbox to the exit status."""
+"""What `flowhelm testbed run` does, from the empty sandbox to the exit status."""
 
 import importlib
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -10,21 +9,16 @@ from functools import partial
 from pathlib import Path
 
 import networkx as nx
-from mininet.log import setLogLevel
 
 from flowhelm.core.errors import FlowhelmError, InputError
 from flowhelm.core.files import writing
 from flowhelm.core.output import note, print_json
 from flowhelm.core.units import format_rate
 from mininet_scripts import registry
-from mininet_scripts.agents import Agents
-from mininet_scripts.controller import ALL_APPS
 from mininet_scripts.kernels import Kernel
-from mininet_scripts.prompt import Prompt
 from mininet_scripts.recording import Recorder, Recording
-from mininet_scripts.sandbox import run_sandboxed
 from mininet_scripts.scenes.check import Check
-from mininet_scripts.system import require_root_and_tools
+from mininet_scripts.system import is_guest
 from mininet_scripts.testbed import Testbed
 from topologies.catalogue import load_topology
 from topologies.model import Topology
@@ -64,42 +58,14 @@ def run_scenes(
     return max(statuses)
 
 
-def stay_up(topology: Topology, capacity: int, apps: Sequence[str]) -> int:
-    require_root_and_tools()
-    is_interactive = sys.stdin.isatty()
-
-    def serve() -> int:
-        testbed = _start(topology, folder, capacity, None, [*ALL_APPS, *apps])
-        Agents(testbed.controller).launch()
-        note(f"Testbed {folder.name} is up, and its controller logs to {testbed.controller.log_file}")
-        note("In another terminal, try `flowhelm dashboard` or `flowhelm testbed exec h1 -- ping 10.0.0.2`.")
-        setLogLevel("output")
-        if is_interactive:
-            Prompt(testbed.net)
-            return 0
-        # Lines on standard input are commands too. Without `exit`, it stays up until it is stopped.
-        prompt = Prompt(testbed.net, script="/dev/null")
-        if not any(prompt.onecmd(line) for line in sys.stdin):
-            while True:
-                signal.pause()
-        return 0
-
-    with registry.testbed_folder() as folder:
-        return run_sandboxed(serve, folder / registry.PID_FILE, keep_ctrl_c=is_interactive)
-
-
-def _start(topology: Topology, folder: Path, capacity: int, ceiling: int | None, apps: Sequence[str] = ()) -> Testbed:
-    note(f"Starting {len(topology.switches)} switches and {len(topology.attached_hosts)} hosts ...")
-    testbed = Testbed(topology, folder, capacity, ceiling, apps)
-    (folder / registry.READY_FILE).touch()
-    return testbed
-
-
 def _play(scene: str, topology: Topology | None, folder: Path, as_json: bool, with_tables: bool) -> int:
     script = importlib.import_module(f"mininet_scripts.scenes.{scene}")
     topology = topology or load_topology(getattr(script, "TOPOLOGY", "fattree:4"))
     capacity = getattr(script, "CAPACITY", SCENE_CAPACITY)
-    testbed = _start(topology, folder, capacity, capacity, getattr(script, "APPS", ()))
+    note(f"Starting {len(topology.switches)} switches and {len(topology.attached_hosts)} hosts ...")
+    testbed = Testbed(topology, folder, capacity, capacity, getattr(script, "APPS", ()))
+    if not is_guest():
+        registry.announce(folder, testbed.namespaces())
     note(f"Scene {scene}, on the {testbed.datapath} datapath:")
     size = (
         f"{len(topology.switches)} switches, {len(topology.attached_hosts)} hosts and links of {format_rate(capacity)}"
@@ -124,7 +90,7 @@ def _play(scene: str, topology: Topology | None, folder: Path, as_json: bool, wi
             print(check.line(scene), flush=True)
         if not check.passed and not failed:
             failed = True
-            testbed.save_tables(scene)
+            testbed.save_tables(folder / f"{scene}-flows.txt")
             record_tables()
     recorder.stop()
     record_tables()

@@ -21,18 +21,24 @@ OVS_ENVIRONMENT = {"OVS_RUNDIR": OVS_DIR, "OVS_DBDIR": OVS_DIR}
 
 _NEW_MOUNTS, _NEW_PIDS, _NEW_NETWORK = 0x00020000, 0x20000000, 0x40000000
 _SET_PARENT_DEATH_SIGNAL = 1
+_GRACE_SECONDS = 20
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def run_sandboxed(body: Callable[[], int], pid_file: Path | None = None, keep_ctrl_c: bool = False) -> int:
+def run_sandboxed(
+    body: Callable[[], int], pid_file: Path | None = None, keep_ctrl_c: bool = False, is_graceful: bool = False
+) -> int:
     """Runs the body as process 1 of new namespaces, and returns its exit status once all in them have ended.
 
-    SIGTERM and SIGHUP end them, and so does Ctrl-C unless the body keeps it for itself.
+    SIGTERM and SIGHUP end them, and so does Ctrl-C unless the body keeps it for itself. A graceful body is first
+    given SystemExit, and a while to handle it.
     """
     stop_signals = [signal.SIGTERM, signal.SIGHUP, *([] if keep_ctrl_c else [signal.SIGINT])]
 
     def inside() -> int:
         signal.signal(signal.SIGINT, signal.default_int_handler if keep_ctrl_c else signal.SIG_DFL)
+        if is_graceful:
+            signal.signal(signal.SIGTERM, _exit_once)
         _mount_private_views()
         return body()
 
@@ -41,12 +47,12 @@ def run_sandboxed(body: Callable[[], int], pid_file: Path | None = None, keep_ct
         if _libc.unshare(_NEW_MOUNTS | _NEW_PIDS | _NEW_NETWORK):
             cause = os.strerror(ctypes.get_errno())
             raise SetupError(f"cannot make namespaces: {cause}. A container must be privileged for this")
-        first = _fork(inside)
+        first = fork(inside)
         if pid_file:
             pid_file.write_text(str(first))
-        return _wait(first, stop_signals, signal.SIGKILL)
+        return _wait(first, stop_signals, signal.SIGTERM if is_graceful else signal.SIGKILL)
 
-    return _wait(_fork(make_namespaces), stop_signals, signal.SIGTERM)
+    return _wait(fork(make_namespaces), stop_signals, signal.SIGTERM)
 
 
 def in_network_namespace(path: str, function: Callable[[], T]) -> T:
@@ -60,19 +66,23 @@ def in_network_namespace(path: str, function: Callable[[], T]) -> T:
             _libc.setns(own.fileno(), _NEW_NETWORK)
 
 
-def _fork(body: Callable[[], int]) -> int:
+def fork(body: Callable[[], int], dies_with_parent: bool = True) -> int:
+    """Returns the pid of a child that exits with the body's status."""
     sys.stdout.flush()
     if pid := os.fork():
         return pid
     status = 1
     try:
-        _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        if dies_with_parent:
+            _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         status = body()
     except FlowhelmError as error:
         note(f"flowhelm: {error}")
         status = error.exit_status
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else 1
     except BaseException:
         traceback.print_exc()
     finally:
@@ -80,6 +90,13 @@ def _fork(body: Callable[[], int]) -> int:
             sys.stdout.flush()
         finally:
             os._exit(status)
+
+
+def _exit_once(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)
+    signal.alarm(_GRACE_SECONDS)
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(128 + number))
+    sys.exit(128 + number)
 
 
 def _wait(child: int, stop_signals: list[signal.Signals], stop_with: signal.Signals) -> int:

@@ -12,7 +12,10 @@ from controller_apps.slicing.rules import TCP_BURST_SECONDS
 from mininet_scripts.system import run, run_batch
 from switch_models.pipeline import PROBE_ETH_TYPE, Lane
 
+IFB_PREFIX = "flowhelm"
+EVERY_PACKET = "protocol all u32 match u32 0 0"
 _FRAME = 1518
+_HEADERS = 64  # More than Ethernet and any tags add to an MTU.
 
 
 class _Queue(NamedTuple):
@@ -54,11 +57,17 @@ _CLASSIFIER = (
 )
 
 
-def queue_commands(port: str, ifb: str, rate: int) -> Iterator[str]:
+def ifb_name(port_index: int) -> str:
+    return f"{IFB_PREFIX}{port_index}"
+
+
+def queue_commands(port: str, ifb: str, rate: int, mtu: int = 1500) -> Iterator[str]:
+    # This TBF limits no rate. It cuts offloaded packets of up to 64 KB into frames, so that URLLC waits for one only.
+    yield f"qdisc add dev {ifb} root handle 2: tbf rate 1tbit burst {mtu + _HEADERS} limit {mtu + _HEADERS}"
     # Five milliseconds of credit make up for late timers.
     burst = max(rate // 8 // 200, 2 * _FRAME)
     ceiling = f"ceil {rate}bit cburst {burst}"
-    yield f"qdisc add dev {ifb} root handle 1: htb default {_BEST_EFFORT.minor:x}"
+    yield f"qdisc add dev {ifb} parent 2:1 handle 1: htb default {_BEST_EFFORT.minor:x}"
     yield f"class add dev {ifb} parent 1: classid 1:1 htb rate {rate}bit burst {burst} quantum {_FRAME} {ceiling}"
     for minor, priority, seconds, frames_a_turn in _QUEUES:
         # With next to no rate of its own, a class has to borrow, and borrowing goes by priority.
@@ -80,5 +89,9 @@ def set_buffers(size: int) -> None:
 
 def redirect_commands(device: str, direction: str, target: str) -> Iterator[str]:
     yield f"qdisc add dev {device} clsact"
-    everything = "protocol all u32 match u32 0 0"
-    yield f"filter add dev {device} {direction} {everything} action mirred egress redirect dev {target}"
+    yield f"filter add dev {device} {direction} {EVERY_PACKET} action mirred egress redirect dev {target}"
+
+
+def quietly_up(device: str) -> str:
+    """`ip` commands that leave a device with no IPv6 address, and so with no packets or routes of its own."""
+    return f"link set {device} addrgenmode none\nlink set {device} up"

@@ -17,8 +17,6 @@ PACKAGES = {
     "ifconfig": "net-tools",
     "tc": "iproute2",
     "ethtool": "ethtool",
-    "vde_switch": "vde-switch",
-    "wirefilter": "vde-wirefilter",
     "unshare": "util-linux",
 }
 GUEST_PROGRAM = "linux.uml"

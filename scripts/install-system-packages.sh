@@ -35,8 +35,6 @@ need ping iputils-ping
 need iperf3 iperf3
 need tcpdump tcpdump
 need unshare util-linux
-need vde_switch vde-switch
-need wirefilter vde-wirefilter
 need curl curl
 for argument in "$@"; do
     if [ "$argument" = --optional ]; then

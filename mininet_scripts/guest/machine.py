@@ -77,7 +77,8 @@ def boot(folder: Path, forwards: Mapping[Path, Path] | None = None) -> Iterator[
         try:
             ours.recv()
         except EOFError:
-            last_lines = " ".join((folder / LOG).read_text(errors="replace").strip().splitlines()[-3:])
+            console = (folder / LOG).read_text(errors="replace").partition("Kernel panic")[0]
+            last_lines = " ".join(console.strip().splitlines()[-2:])
             raise SetupError(f"the guest kernel did not boot: {last_lines}") from None
         yield Guest(folder)
     finally:

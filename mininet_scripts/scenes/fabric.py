@@ -13,39 +13,41 @@ from typing import Any
 import networkx as nx
 
 from mininet_scripts.scenes.check import Check
+from mininet_scripts.scenes.outages import NO_SPARE_LINK, is_crossing, loss_of
+from mininet_scripts.system import is_guest
 from mininet_scripts.testbed import Crossing, Testbed
 from mininet_scripts.traffic.capture import Capture
 from mininet_scripts.traffic.streams import Stream, broadcast_copies, new_port, open_socket, unreached
 
 # All hosts share the kernel's neighbour table, which holds 1,024 entries by default.
-_MOST_PAIRS = 240
-_FLOWS = 1000
+_MOST_PAIRS = 32 if is_guest() else 240
+_FLOWS = 300 if is_guest() else 1000
+_PACKETS_A_SECOND = 250 if is_guest() else 1000
 _FLOWS_AT_ONCE = 25
 
 Failure = Callable[[Crossing], AbstractContextManager[None]]
 
 
 def play(testbed: Testbed) -> Iterator[Check]:
-    yield from _reachability(testbed)
+    yield from reachability(testbed)
     source, destination = testbed.farthest_hosts()
     unreached([(source, destination), (destination, source)])
     hosts = source, destination
-    yield from _link_failure(testbed, hosts, "goes down", testbed.link_down, 20, 300)
-    yield from _link_failure(testbed, hosts, "drops everything with its carrier up", testbed.link_silent, 1000, 2000)
-    yield from _controller_restart(testbed, source, destination)
-    if spreading := list(_multipath(testbed, source, destination)):
-        yield from spreading
-        # Open vSwitch has cached each of those flows at each hop, and goes through them all after a failure.
-        yield from _link_failure(testbed, hosts, "goes down, right after those flows", testbed.link_down, 20, 1000)
+    yield from link_failure(testbed, hosts, "goes down", testbed.link_down, 20, 300)
+    yield from link_failure(testbed, hosts, "drops everything with its carrier up", testbed.link_silent, 1000, 2000)
+    yield from controller_restart(testbed, source, destination)
+    yield from multipath(testbed, source, destination)
+    # Open vSwitch has cached each of those flows at each hop, and goes through them all after a failure.
+    yield from link_failure(testbed, hosts, "goes down, right after those flows", testbed.link_down, 20, 1000)
 
 
-def _reachability(testbed: Testbed) -> Iterator[Check]:
+def reachability(testbed: Testbed, patience: float = 15) -> Iterator[Check]:
     hosts = testbed.net.hosts
     pairs = list(permutations(hosts, 2))
     pairs = random.Random(0).sample(pairs, min(len(pairs), _MOST_PAIRS))
     for name, family in (("IPv4", socket.AF_INET), ("IPv6", socket.AF_INET6)):
         # Each asks for an address by broadcast, and all at once would overrun software switches.
-        missing = unreached(pairs, family, seconds=15, spacing=len(hosts) / 4000)
+        missing = unreached(pairs, family, seconds=patience, spacing=len(hosts) / (200 if is_guest() else 4000))
         yield Check.none(f"first {name} packets lost, of {len(pairs)} host pairs", len(missing), "packets")
     wrong = [
         count for sender in (hosts[0], hosts[-1]) for count in broadcast_copies(sender, hosts).values() if count != 1
@@ -53,10 +55,11 @@ def _reachability(testbed: Testbed) -> Iterator[Check]:
     yield Check.none("hosts that a broadcast does not reach exactly once", len(wrong), "hosts")
 
 
-def _multipath(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
+def multipath(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
     """Watches the widest layer of switches on the shortest paths: in a fat tree, the core."""
     shares = _fair_shares(testbed.topology.graph, testbed.switch_of(source), testbed.switch_of(destination))
     if len(shares) < 2:
+        yield Check.skipped("flows spread over equal-cost paths", "the hosts have one shortest path between them")
         return
     for name, kind in (("TCP", socket.SOCK_STREAM), ("UDP", socket.SOCK_DGRAM)):
         port = new_port()
@@ -65,10 +68,12 @@ def _multipath(testbed: Testbed, source: Any, destination: Any) -> Iterator[Chec
         flows = {(seen.interface.rpartition("-")[0], seen.source_port) for seen in capture.to_port(port)}
         counts = Counter(bridge for bridge, _ in flows)
         least = min(counts[testbed.bridges[switch]] / (share * _FLOWS) for switch, share in shares.items())
-        # Five standard deviations of a fair draw.
-        margin = 5 / math.sqrt(min(shares.values()) * _FLOWS)
+        deviation = 1 / math.sqrt(min(shares.values()) * _FLOWS)  # Of a fair draw.
         yield Check.near_one(
-            f"{name} flows on the least used of {len(shares)} switches, of its fair share", least, margin
+            f"{name} flows on the least used of {len(shares)} switches, of its fair share",
+            least,
+            min(5 * deviation, 0.9),
+            2 * deviation,
         )
 
 
@@ -107,30 +112,31 @@ def _open_flows(source: Any, destination: Any, kind: int, port: int) -> None:
                         server.recv(16)
 
 
-def _link_failure(
-    testbed: Testbed, hosts: tuple[Any, Any], what: str, fail: Failure, target: float | None, limit: float
+def link_failure(
+    testbed: Testbed, hosts: tuple[Any, Any], what: str, fail: Failure, target: float, limit: float
 ) -> Iterator[Check]:
-    port = new_port()
+    check, port = f"traffic lost when a link {what}", new_port()
     link = testbed.spare_link(testbed.route(*hosts, port, port))
     if link is None:
+        yield Check.skipped(check, NO_SPARE_LINK)
         return
     with ExitStack() as failure:
-        with Stream(*hosts, port=port) as stream:
-            time.sleep(0.3)
+        with Stream(*hosts, _PACKETS_A_SECOND, port=port) as stream:
+            was_crossing = is_crossing(testbed, stream, link)
             failure.enter_context(fail(link))
             testbed.wait_until_settled(links_down=1)
             time.sleep(0.5)
-        yield Check.at_most(f"traffic lost when a link {what}", stream.lost_ms, "ms", target, limit)
-        with Stream(*hosts, port=port) as stream:
+        yield loss_of(check, stream, target, limit).provided(was_crossing, "the stream did not cross that link")
+        with Stream(*hosts, _PACKETS_A_SECOND, port=port) as stream:
             failure.close()
             testbed.wait_until_settled()
-        yield Check.at_most("traffic lost when it returns", stream.lost_ms, "ms", target=0, limit=300)
+        yield loss_of("traffic lost when it returns", stream, target=0, limit=300)
 
 
-def _controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
+def controller_restart(testbed: Testbed, source: Any, destination: Any) -> Iterator[Check]:
     before, killed = testbed.entries(), time.monotonic()
-    with Stream(source, destination) as stream:
+    with Stream(source, destination, _PACKETS_A_SECOND) as stream:
         testbed.restart_controller()
         time.sleep(1)
-    yield Check.none("traffic lost when the controller is killed and restarted", stream.lost_ms, "ms")
+    yield loss_of("traffic lost when the controller is killed and restarted", stream, target=0, limit=0)
     yield Check.none("entries that the restart rewrites", testbed.rewritten(before, killed), "entries")

@@ -32,7 +32,9 @@ def bursts(testbed: Testbed, policies: Sequence[str] = ("nr", "dsara", "default"
         yield from (check._replace(check=f"{policy}: {check.check}") for check in _burst(testbed, requests))
     testbed.configure()
     made = [policy for app in testbed.api.get("/decisions") for policy in app["policies"] if app["app"] == "slicing"]
-    yield Check.none("times that an admission policy failed", sum(policy["fallbacks"] for policy in made), "times")
+    idle = {*policies} - {policy["policy"] for policy in made if policy["decisions"]}
+    failures = Check.none("times that an admission policy failed", sum(policy["fallbacks"] for policy in made), "times")
+    yield failures.provided(not idle, f"{', '.join(sorted(idle))} decided nothing")
 
 
 def _make_requests(testbed: Testbed) -> list[dict[str, Any]]:

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from mininet_scripts.scenes.check import Check
+from mininet_scripts.system import is_guest
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.capture import Capture
 from mininet_scripts.traffic.streams import Stream, unreached
 
-_PACKETS_A_SECOND = 200
+_PACKETS_A_SECOND = 50 if is_guest() else 200
 
 
 def on_their_paths(check: str, testbed: Testbed, *slices: Any) -> Check:

@@ -4,16 +4,19 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
 import networkx as nx
 
+from controller_apps.rate_control.shares import jain_index
 from mininet_scripts.agents import Agents
 from mininet_scripts.controller import ALL_APPS
 from mininet_scripts.scenes.check import Check
-from mininet_scripts.scenes.multicast import Cast, broadcast, watching
-from mininet_scripts.system import wait_until
+from mininet_scripts.scenes.multicast import Cast, Faults, broadcast, watching
+from mininet_scripts.scenes.outages import NO_SPARE_LINK, loss_of
+from mininet_scripts.system import is_guest, wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import PacedTransfer
 from mininet_scripts.traffic.groups import Tap
@@ -21,7 +24,7 @@ from mininet_scripts.traffic.streams import FULL_FRAME, FULL_PAYLOAD, Stream, Tr
 
 APPS = ALL_APPS
 TOPOLOGY = "topozoo/Abilene"
-CAPACITY = 10_000_000
+CAPACITY = 4_000_000 if is_guest() else 10_000_000
 
 _GROUP = "239.2.2.2"
 _SLICE_SHARE = 0.1
@@ -34,30 +37,58 @@ def play(testbed: Testbed) -> Iterator[Check]:
         mix = Mix(testbed, running)
         yield from mix.promises("at first")
         # Trees avoid the links that slices have reserved, so each gets a failure of its own. The second one lasts.
+        check = "lost in a slice when one of its links fails"
         if link := testbed.spare_link(mix.slice_links):
             with ExitStack() as failure, mix.losses() as losses:
                 failure.enter_context(testbed.link_down(link))
                 testbed.wait_until_settled(links_down=1)
             testbed.wait_until_settled()
-            yield Check.at_most("lost in a slice when one of its links fails", losses["slice"], "ms", 20, 1000)
+            yield losses.in_slice(check, 20, 1000)
+        else:
+            yield Check.skipped(check, NO_SPARE_LINK)
+        check = "lost by a member when a link of the tree fails"
         if link := testbed.spare_link(testbed.api.get(f"/groups/{_GROUP}")["links"]):
             with mix.losses() as losses:
                 running.enter_context(testbed.link_down(link))
                 testbed.wait_until_settled(links_down=1)
-            yield Check.at_most("lost by a member when a link of the tree fails", losses["multicast"], "ms", 50, 1000)
+            yield losses.at_worst_member(check, 50, 1000)
             yield from mix.promises("without that link")
+        else:
+            yield Check.skipped(check, NO_SPARE_LINK)
+        fallbacks = _fallbacks(testbed)  # A restart forgets them.
         with mix.losses() as losses:
             testbed.controller.kill()
             testbed.controller.start()
             testbed.wait_until_settled(links_down=int(link is not None))
-        yield Check.none("the controller is killed and restarted: lost in the slice", losses["slice"], "ms")
-        yield Check.at_most("the same: lost by the worst-hit member", losses["multicast"], "ms", 0, 100)
+        yield losses.in_slice("the controller is killed and restarted: lost in the slice", 0, 0)
+        yield losses.at_worst_member("the same: lost by the worst-hit member", 0, 100)
         yield from mix.promises("after the restart")
+    check = "multicast packets that reached a host outside the group"
     if mix.outsiders:
-        leaked = sum(len(tap.packets) for tap in mix.outsiders)
-        yield Check.none("multicast packets that reached a host outside the group", leaked, "packets")
-    fallbacks = sum(policy["fallbacks"] for app in testbed.api.get("/decisions") for policy in app["policies"])
-    yield Check.none("times that a model fell back", fallbacks, "times")
+        yield Check.none(check, sum(len(tap.packets) for tap in mix.outsiders), "packets")
+    else:
+        yield Check.skipped(check, "every host is in the group")
+    yield Check.none("times that a model fell back", fallbacks + _fallbacks(testbed), "times")
+
+
+def _fallbacks(testbed: Testbed) -> int:
+    return sum(policy["fallbacks"] for app in testbed.api.get("/decisions") for policy in app["policies"])
+
+
+@dataclass
+class Losses:
+    """What the steady slice and the multicast stream went through in some span of time."""
+
+    stream: Stream
+    numbers: range
+    faults: Faults
+
+    def in_slice(self, check: str, target: float, limit: float) -> Check:
+        return loss_of(check, self.stream, target, limit, self.numbers)
+
+    def at_worst_member(self, check: str, target: float, limit: float) -> Check:
+        lost = Check.at_most(check, max(self.faults.lost) + sum(self.faults.twice), "ms", target, limit)
+        return lost.provided(self.faults.is_flowing, "the stream's end did not arrive")
 
 
 class Mix:
@@ -83,16 +114,13 @@ class Mix:
         self._paced = [running.enter_context(PacedTransfer(*self._paced_ends)) for _ in range(2)]
 
     @contextmanager
-    def losses(self) -> Iterator[dict[str, float]]:
-        """In milliseconds of traffic, filled in when the block ends."""
-        lost, first = dict[str, float](), self._steady.sent
-        started = time.time()
+    def losses(self) -> Iterator[Losses]:
+        """They are complete when the block has ended."""
+        first = self._steady.sent
         with watching(self._feed, self._members) as faults:
-            yield lost
+            yield (losses := Losses(self._steady, range(0), faults))
             time.sleep(0.5)
-            numbers, seconds = range(first, self._steady.sent), time.time() - started
-        missing = set(numbers) - {arrival.number for arrival in self._steady.arrivals}
-        lost.update(slice=len(missing) / len(numbers) * seconds * 1000, multicast=max(faults.lost) + sum(faults.twice))
+            losses.numbers = range(first, self._steady.sent)
 
     def promises(self, when: str) -> Iterator[Check]:
         wait_until(lambda: all(flow["share"] for flow in self._api.get("/paced") or [{"share": 0}]), 5, interval=0.2)
@@ -105,10 +133,13 @@ class Mix:
             end = time.time()
         kept = self._greedy.goodput(start, end) / self._greedy_slice["bandwidth"]
         yield Check.near_one(f"{when}: a slice's bandwidth", kept, margin=0.1)
-        yield Check.at_most(f"{when}: multicast packets lost or repeated", faults.total, "packets", 0, 100)
+        faulty = Check.at_most(f"{when}: multicast packets lost or repeated", faults.total, "packets", 0, 100)
+        yield faulty.provided(faults.is_flowing, "the stream's end did not arrive")
         if self.slice_links:
             yield from self._elephant_promises(when, start, end)
             yield from self._pacing_promises(when, start, end, statistics.fmean(shares))
+        else:
+            yield Check.skipped(f"{when}: elephants and paced transfers", "the hosts have no link between them")
 
     def _elephant_promises(self, when: str, start: float, end: float) -> Iterator[Check]:
         steered = sum(flow["steered"] for flow in self._flows_of(self._elephants, "/elephants"))
@@ -120,7 +151,7 @@ class Mix:
         goodputs = [transfer.goodput(start, end) for transfer in self._paced]
         used = sum(goodputs) * FULL_FRAME / FULL_PAYLOAD / max(hinted, 1)
         yield Check.near_one(f"{when}: paced transfers' rate, of their shares", used, margin=0.3)
-        fairness = sum(goodputs) ** 2 / (len(goodputs) * sum(goodput**2 for goodput in goodputs) or 1)
+        fairness = jain_index(goodputs)
         yield Check.at_least(f"{when}: their Jain index", fairness, "", 0.99, 0.9)
 
     def _add_slice(self, ends: tuple[Any, Any]) -> Any:

@@ -5,9 +5,9 @@ import struct
 import threading
 from typing import NamedTuple, Self
 
-from mininet_scripts.sandbox import NAMESPACE_PREFIX, in_network_namespace
+from mininet_scripts.equipment import upf_namespace
+from mininet_scripts.sandbox import in_network_namespace
 from mininet_scripts.traffic.streams import drain, make_roomy
-from switch_models.queues import UPF_PORT_SUFFIX
 
 _EVERY_PROTOCOL = 3
 # For each Ethernet type, where in a frame the protocol number is, and where the TCP or UDP header starts.
@@ -28,8 +28,8 @@ class Capture:
         def listen() -> socket.socket:
             return socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(_EVERY_PROTOCOL))
 
-        namespace = f"/run/netns/{NAMESPACE_PREFIX}{upf_of}{UPF_PORT_SUFFIX}"
-        self._socket = in_network_namespace(namespace, listen) if upf_of else listen()
+        namespace = upf_of and f"/run/netns/{upf_namespace(upf_of)}"
+        self._socket = in_network_namespace(namespace, listen) if namespace else listen()
         make_roomy(self._socket)
         self.seen: list[Seen] = []
         self._done = threading.Event()

@@ -1,67 +1,91 @@
-"""Delays and loses what a host sends: with netem where the kernel has it, and with VDE's wirefilter elsewhere."""
+"""Delays and loses what network devices send: with netem where the kernel has it, and else in `delay_line`."""
 
+import fcntl
+import json
+import os
+import socket
+import struct
 import subprocess
-import tempfile
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from flowhelm.core.errors import SetupError
-from mininet_scripts.shaping import redirect_commands
-from mininet_scripts.system import has_tool, run, run_batch, wait_until
+from mininet_scripts import delay_line
+from mininet_scripts.delay_line import MOST_FRAMES_HELD, Impairment
+from mininet_scripts.sandbox import in_network_namespace
+from mininet_scripts.shaping import EVERY_PACKET, ifb_name, quietly_up, redirect_commands
+from mininet_scripts.system import run_batch
 
-_NETEM_PACKETS = 100_000
+_TUNSETIFF, _TAP_WITHOUT_HEADER = 0x400454CA, 0x1002
+
+
+@cache
+def has_netem() -> bool:
+    trial = ["unshare", "--net", "tc", "qdisc", "add", "dev", "lo", "root", "netem"]
+    return subprocess.run(trial, capture_output=True).returncode == 0
 
 
 @contextmanager
 def impaired(host: Any, delay: float = 0, loss: float = 0) -> Iterator[None]:
-    device = str(host.defaultIntf())
-    netem = f"netem delay {delay * 1000}ms loss {loss * 100}% limit {_NETEM_PACKETS}"
-    with ExitStack() as stack:
-        try:
-            _tc(host, f"qdisc add dev {device} root {netem}")
-            stack.callback(_tc, host, f"qdisc del dev {device} root")
-        except SetupError:
-            stack.enter_context(_through_wirefilter(host, device, delay, loss))
+    """For what a Mininet host sends."""
+    namespace, undo = f"/proc/{host.pid}/ns/net", ExitStack()
+    try:
+        in_network_namespace(namespace, lambda: impair({str(host.defaultIntf()): Impairment(delay, loss=loss)}, undo))
         yield
+    finally:
+        in_network_namespace(namespace, undo.close)
 
 
-@contextmanager
-def _through_wirefilter(host: Any, device: str, delay: float, loss: float) -> Iterator[None]:
-    """Frames are turned aside into one tap device, and come back out of another to leave as they would have."""
-    if not (has_tool("vde_switch") and has_tool("wirefilter")):
-        raise SetupError("this kernel has no netem, so delay needs the packages vde-switch and vde-wirefilter")
-    with ExitStack() as stack:
-        hub = stack.enter_context(tempfile.TemporaryDirectory()) + "/hub"
-        for tap in ("wire-in", "wire-out"):
-            setup = f"tuntap add {tap} mode tap", f"link set {tap} addrgenmode none", f"link set {tap} up"
-            run_batch("ip", "-netns", host.name, lines=setup)
-            stack.callback(run, "ip", "-netns", host.name, "link", "del", tap)
-        # Of wirefilter's two ends, only the second can be a tap.
-        stack.enter_context(_attached(host, "wire-in", "vde_switch", "--hub", "--tap", "wire-in", "--sock", hub))
-        options = "-d", f"{delay * 1000}", "-l", f"{loss * 100}"
-        stack.enter_context(_attached(host, "wire-out", "wirefilter", "-v", f"{hub}:tap://wire-out", *options))
-        _tc(host, *redirect_commands("wire-out", "ingress", device))
-        add_hook, divert = redirect_commands(device, "egress", "wire-in")
-        let_pass = f"filter add dev {device} egress pref 1 protocol all u32 match u32 0 0 indev wire-out classid 1:1"
-        _tc(host, add_hook, let_pass, divert)
-        stack.callback(_tc, host, f"qdisc del dev {device} clsact")
-        yield
+def impair(devices: Mapping[str, Impairment], undo: ExitStack) -> None:
+    """For devices of the caller's network namespace, until `undo` is closed."""
+    if devices:
+        (_add_netem if has_netem() else _add_delay_line)(devices, undo)
 
 
-@contextmanager
-def _attached(host: Any, tap: str, *command: str) -> Iterator[None]:
-    """Runs a program from when it has opened its tap. It stands for a cable, so it does not wait its turn."""
-    inside = "nsenter", f"--net=/proc/{host.pid}/ns/net"
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([*inside, "nice", "-n", "-10", *command], stdin=subprocess.PIPE, **quiet) as process:  # type: ignore[call-overload]
-        try:
-            if not wait_until(lambda: "LOWER_UP" in run(*inside, "ip", "link", "show", tap), seconds=5):
-                raise SetupError(f"{command[0]} did not start")
-            yield
-        finally:
-            process.kill()
+def _add_netem(devices: Mapping[str, Impairment], undo: ExitStack) -> None:
+    def options(delay: float, jitter: float, loss: float) -> str:
+        # With a rate, however high, netem keeps the order of packets.
+        return f"delay {delay * 1e6:.0f}us {jitter * 1e6:.0f}us loss {loss:%} rate 1tbit limit {MOST_FRAMES_HELD}"
+
+    run_batch("tc", lines=(f"qdisc add dev {name} root netem {options(*figures)}" for name, figures in devices.items()))
+    undo.callback(run_batch, "tc", lines=[f"qdisc del dev {name} root" for name in devices])
 
 
-def _tc(host: Any, *lines: str) -> None:
-    run_batch("tc", "-netns", host.name, lines=lines)
+def _add_delay_line(devices: Mapping[str, Impairment], undo: ExitStack) -> None:
+    """A device's frames are turned aside into a tap, and come back from it to leave as they would have."""
+    taps = {device: f"delay{socket.if_nametoindex(device)}" for device in devices}
+    with ExitStack() as opened:
+        figures = [(_open_tap(taps[device], opened), *impairment) for device, impairment in devices.items()]
+        # It stands for cables, so it does not wait its turn.
+        command = ["nice", "-n", "-15", sys.executable, "-I", "-S", delay_line.__file__]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = undo.enter_context(subprocess.Popen(command, pass_fds=[tap for tap, *_ in figures], **pipes))  # type: ignore[call-overload]
+    undo.callback(process.kill)
+    with process.stdin:
+        process.stdin.write(json.dumps(figures).encode())
+    if not process.stdout.readline():
+        raise SetupError("the process that delays links did not start")
+    run_batch("ip", lines=map(quietly_up, taps.values()))
+    present = {name for _, name in socket.if_nameindex()}
+    run_batch("tc", lines=(line for device, tap in taps.items() for line in _diverting(device, tap, present)))
+    undo.callback(run_batch, "tc", lines=[f"filter del dev {name} egress pref {n}" for name in taps for n in (2, 1)])
+
+
+def _diverting(device: str, tap: str, present: set[str]) -> Iterator[str]:
+    queues = ifb_name(socket.if_nametoindex(device))
+    onward = f"action mirred egress redirect dev {queues}" if queues in present else "classid 1:1"
+    yield from redirect_commands(tap, "ingress", device)
+    yield f"qdisc replace dev {device} clsact"
+    yield f"filter add dev {device} egress pref 1 {EVERY_PACKET} indev {tap} {onward}"
+    yield f"filter add dev {device} egress pref 2 {EVERY_PACKET} action mirred egress redirect dev {tap}"
+
+
+def _open_tap(name: str, stack: ExitStack) -> int:
+    """The device lasts as long as some process holds the descriptor."""
+    tap = os.open("/dev/net/tun", os.O_RDWR)
+    stack.callback(os.close, tap)
+    fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _TAP_WITHOUT_HEADER))
+    return tap

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple, Self
 
 from mininet_scripts.emulation import SO_RCVBUFFORCE, ipv6_address
 from mininet_scripts.sandbox import in_network_namespace
+from mininet_scripts.system import wait_until
 
 FULL_PAYLOAD = 1448
 FULL_FRAME = 1518
-_LONGEST_SECONDS = 120
+_LONGEST_SECONDS = 300
+_SECONDS_TO_ARRIVE = 0.5
 _SO_TIMESTAMPNS = 35
 _STAMP = struct.Struct("!Qd")
 _ports = itertools.count(20_000)
@@ -147,7 +149,7 @@ class _Traffic:
     def __exit__(self, *_: object) -> None:
         self._stop_sending.set()
         self._sender.join()
-        time.sleep(0.2)  # What is still on its way is not lost.
+        self._await_stragglers()
         self._stop_receiving.set()
         self._receiver.join()
         self._sockets.close()
@@ -155,6 +157,10 @@ class _Traffic:
     def goodput(self, start: float, end: float) -> float:
         """Bits of payload a second, as the receiver got them between two times."""
         return 8 * sum(arrival.size for arrival in self.arrivals if start <= arrival.received < end) / (end - start)
+
+    def _await_stragglers(self) -> None:
+        """What is still on its way is not lost."""
+        time.sleep(0.2)
 
     def _is_sending(self) -> bool:
         return not self._stop_sending.is_set() and time.time() < self._deadline
@@ -215,9 +221,14 @@ class Stream(Numbered):
     def lost(self) -> int:
         return self.sent - len({arrival.number for arrival in self.arrivals})
 
-    @property
-    def lost_ms(self) -> float:
-        return self.lost * 1000 / self._per_second
+    def lost_ms(self, numbers: range | None = None) -> float:
+        """The time that it took to send those of these packets, or of all, that did not arrive."""
+        missing = {*(numbers or range(self.sent))} - {arrival.number for arrival in self.arrivals}
+        return len(missing) * 1000 / self._per_second
+
+    def has_delivered(self, number: int) -> bool:
+        """Waits a while for this packet, or for one that was sent after it."""
+        return wait_until(lambda: self.arrivals and self.arrivals[-1].number >= number, _SECONDS_TO_ARRIVE)
 
     def delays(self, start: float, end: float) -> list[float]:
         return [arrival.received - arrival.sent for arrival in self.arrivals if start <= arrival.sent < end]
@@ -225,6 +236,9 @@ class Stream(Numbered):
     @staticmethod
     def number_in(payload: bytes) -> int:
         return int(_STAMP.unpack_from(payload)[0])
+
+    def _await_stragglers(self) -> None:
+        self.has_delivered(self.sent - 1)
 
     def _receive(self) -> None:
         """The kernel stamps each arrival, so reading can wait, and take little from the network's CPU."""

@@ -11,6 +11,7 @@ from flowhelm.core.errors import NotFoundError
 from switch_models.agent.bridges import bridges_with_agent_ports
 
 MAX_TABLE_SIZE = 2**16
+MAX_INSERTIONS = 10**6
 
 agent = typer.Typer(add_completion=False)
 
@@ -20,7 +21,7 @@ def run_agent(
     bridges: Annotated[list[str] | None, typer.Argument(help="Default: all that have an agent port.")] = None,
     table_size: Annotated[int, typer.Option(min=1, max=MAX_TABLE_SIZE, help="Entries on each switch.")] = 1024,
     insertions: Annotated[
-        int, typer.Option(min=1, max=10**6, help="The most new entries a second, on each switch. Others wait.")
+        int, typer.Option(min=1, max=MAX_INSERTIONS, help="The most new entries a second, on each switch. Others wait.")
     ] = 1000,
     policy: Annotated[str, typer.Option(help="Who is evicted from a full table: a cache policy.")] = "default",
     model: Annotated[
