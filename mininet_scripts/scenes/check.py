@@ -80,7 +80,8 @@ class Check(NamedTuple):
 
     def line(self, scene: str) -> str:
         verdict = self.verdict if self.passed else self.verdict.upper()
-        aims = f"target {self.figure(self.target)}" if self.target is not None else ""
+        is_its_limit = {*self.limit} - {None} == {self.target}
+        aims = "" if self.target is None or is_its_limit else f"target {self.figure(self.target)}"
         notes = ", ".join(filter(None, [aims, self.limit_text and f"limit {self.limit_text}", self.reason]))
         return f"{verdict:<7} {scene:<9} {self.check:<66} {self.figure(self.value):<13} {notes}".rstrip()
 

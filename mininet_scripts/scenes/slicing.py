@@ -97,7 +97,7 @@ def endings(testbed: Testbed, tenant: Tenant) -> Iterator[Check]:
     through_upf = {Stream.number_in(seen.payload) for seen in at_upf.to_port(slice_["port"])}
     times = [arrival.sent - slice_["expires"] for arrival in stream.arrivals if arrival.number in through_upf]
     check = "between a slice's expiry and its last packet"
-    yield Check.at_most(check, 1000 * abs(max(times, default=0)), "ms", None, 600).provided(
+    yield Check.at_most(check, 1000 * abs(max(times, default=0)), "ms", None, 400).provided(
         times, "none came through it"
     )
     wait_until(lambda: testbed.api.get("/network")["settled"], 5)

@@ -25,9 +25,11 @@ def delivered_of_large_packets(plain, slice_):
     """Three packets of 62 KB, at less than the slice's rate."""
     h1, h2 = plain.hosts
     with open_socket(h1) as sender, open_socket(h2, port=slice_["port"]) as receiver:
+        at_once = SEGMENTS if has_kernel_datapath() else 1  # Without offloads, the same burst comes as frames.
         sender.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, SEGMENT_BYTES)
         for _ in range(3):
-            sender.sendto(bytes(SEGMENTS * SEGMENT_BYTES), (h2.IP(), slice_["port"]))
+            for _ in range(SEGMENTS // at_once):
+                sender.sendto(bytes(at_once * SEGMENT_BYTES), (h2.IP(), slice_["port"]))
             time.sleep(1.3 * 8 * SEGMENTS * SEGMENT_BYTES / slice_["bandwidth"])
         return len(drain(receiver)) / (3 * SEGMENTS)
 
@@ -53,7 +55,7 @@ def delay_beside_tcp(plain, slice_):
 def test_slices_keep_their_bandwidth_and_their_delay(tmp_path):
     plain = Plain(tmp_path, [(1, 2)])
     assert not unreached([plain.hosts, plain.hosts[::-1]])
-    assert ("tcp-segmentation-offload: on" in plain.hosts[0].cmd("ethtool -k h1-eth0")) == has_kernel_datapath()
+    assert ("tx-checksumming: on" in plain.hosts[0].cmd("ethtool -k h1-eth0")) == has_kernel_datapath()
     small, larger = add_slice(plain, "mmtc"), add_slice(plain, "embb", bandwidth="2Mbit")
     found = {"policed": (delivered_of_large_packets(plain, small), tcp_shares(plain, small, larger))}
 
@@ -62,6 +64,5 @@ def test_slices_keep_their_bandwidth_and_their_delay(tmp_path):
     found["guaranteed"] = delivered_of_large_packets(plain, small), tcp_shares(plain, small, larger)
     bare_upf = {"functions": {"upf": {"kind": "upf", "cpu": 5}}}
     delay = delay_beside_tcp(plain, add_slice(plain, "urllc", bandwidth="1Mbit", graph=bare_upf))
-    print(found, delay)
     assert found == dict.fromkeys(found, (1, pytest.approx([1, 1], abs=0.15)))
     assert delay < 0.005, "a full frame takes 1.2 ms on this link, and a packet of 64 KB 52 ms"
