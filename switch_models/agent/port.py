@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from switch_models.agent.messages import COPY_BYTES
 from switch_models.flows.packets import ETHERNET, FRAME, parse
 from switch_models.flows.records import SECOND, Records
 from switch_models.pipeline import AGENT_ETH_TYPE
@@ -28,6 +29,7 @@ _CELL = np.dtype(
 _CELLS = 2**14
 _BATCH = 2**10
 _BLOCK_BYTES = 2**16
+_TAG_BYTES = 4
 _MAC_BYTES = np.arange(6)
 
 
@@ -65,10 +67,12 @@ class AgentPort:
         frames["offset"] = starts = (self._next + np.arange(len(cells))) * _CELL.itemsize + cells["offset"]
         frames["time"] = cells["seconds"] * np.int64(SECOND) + cells["nanoseconds"]
         frames["captured"], frames["link"] = cells["captured"], ETHERNET
+        # A copy that was not cut has its own length. The kernel datapath copies packets whose IP header overstates it.
+        frames["length"] = np.where(cells["length"] < COPY_BYTES - _TAG_BYTES, cells["length"], 0)
         packets = parse(self._bytes.data, frames)
         copied = packets["frame"]
         # The kernel has taken a host's own tag out of the frame.
-        packets["size"] += (cells["status"][copied] & _HAD_VLAN_TAG) // _HAD_VLAN_TAG * 4
+        packets["size"] += (cells["status"][copied] & _HAD_VLAN_TAG) // _HAD_VLAN_TAG * _TAG_BYTES
         macs = self._bytes[starts[copied, None] + _MAC_BYTES].view("V6")[:, 0]
         messages = self._messages(np.delete(frames, copied)) if len(packets) < len(frames) else []
         cells["status"] = 0
