@@ -2,11 +2,13 @@
 
 import sys
 import time
+from pathlib import Path
 from typing import Any, Self
 
 from flowhelm.core.errors import SetupError
 from mininet_scripts.controller import Controller
 from mininet_scripts.system import run, start_logged
+from switch_models.agent.bridges import agent_port_name
 
 # In milliseconds. Open vSwitch would bring its counters up to date only at every fifth poll, and would go through
 # all flows of the last 10 s after each new entry.
@@ -60,3 +62,12 @@ class Agents:
             | {key: agent[key] for key in ("report_bytes", "reports_lost", "verdicts")}
             for agent in found
         }
+
+
+def copies_made(bridge: str) -> int:
+    """Counts the packets that a bridge has sent to its agent's port.
+
+    The kernel counts them as received on either datapath, where OpenFlow's port counters differ in direction. The
+    miss rule's counter would not do either: Open vSwitch credits a flow's latest misses to its new entry.
+    """
+    return int(Path(f"/sys/class/net/{agent_port_name(bridge)}/statistics/rx_packets").read_text())

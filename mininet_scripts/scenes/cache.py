@@ -1,31 +1,33 @@
 """Cache: the same traffic through the agent's table under three policies, counted at the switch and simulated."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mininet_scripts.agents import Agents
+from mininet_scripts.agents import Agents, copies_made
 from mininet_scripts.emulation import ovs_ofctl
 from mininet_scripts.scenes.check import Check
+from mininet_scripts.system import is_guest
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.replay import replay
 from mininet_scripts.traffic.streams import unreached
-from switch_models.agent.bridges import agent_port_name
 from switch_models.cache.requests import Records, make_requests
 from switch_models.cache.simulate import plan, simulate
 from switch_models.cache.traces import Kind, Trace
 from switch_models.flows.records import HEAD_PACKETS
-from switch_models.pipeline import AGENT_COOKIE_MARK, COOKIE_MARK_MASK
+from switch_models.pipeline import AGENT_COOKIE_MARK, COOKIE_MARK_MASK, Table
 
 APPS = ("controller_apps.elephants",)
+TOPOLOGY = "leafspine:2,2" if is_guest() else "fattree:4"
 
 POLICIES = "lru", "rlr", "default"
-TABLE_SIZE = 48
-_SECONDS = 4.0
-_LASTING_FLOWS, _BRIEF_FLOWS_A_SECOND = 40, 50
-_FIRST_GAPS = 0.04  # Seconds: longer than Open vSwitch takes to apply a new entry.
+# The guest gets a third of the load, and so takes longer to teach `default` as much.
+TABLE_SIZE, _LASTING_FLOWS, _BRIEF_FLOWS_A_SECOND, SECONDS = (16, 13, 40, 6.0) if is_guest() else (48, 40, 120, 3.0)
+_BEATS = 0.12, 0.2  # The least and most seconds between a lasting flow's packets.
+_FIRST_GAPS = 0.01
+# No controller would put it back, had the agent deleted it.
+_FOREIGN_RULE = f"table={Table.AGENT:d},priority=100,cookie=7,udp,tp_dst=9,actions=drop"
 
 
 class Round(NamedTuple):
@@ -33,30 +35,46 @@ class Round(NamedTuple):
 
     counted: int  # Misses, as the packets that the switch sent to the agent's port.
     simulated: int
+    compulsory: int  # The misses that a table of any size would have: each flow's first five packets.
+    sent: int
     wrong: int
     entries: int  # In the switch's table at the end.
     others_changed: int
     evictions: int
     eviction_seconds: float
 
+    @property
+    def capacity_misses(self) -> int:
+        return self.counted - self.compulsory
+
 
 def play(testbed: Testbed) -> Iterator[Check]:
     testbed.configure(elephants={"steer": False})
-    packets = mixed_flows(_SECONDS)
-    rounds = {policy: play_round(testbed, packets, policy, TABLE_SIZE) for policy in POLICIES}
+    packets = mixed_flows(SECONDS)
+    yield from check_rounds({policy: play_round(testbed, packets, policy, TABLE_SIZE) for policy in POLICIES})
+
+
+def check_rounds(rounds: dict[str, Round]) -> Iterator[Check]:
     for policy, one in rounds.items():
         title = f"{policy}: {one.counted:,} misses at the switch, of the simulator's {one.simulated:,}"
-        yield Check.near_one(title, one.counted / one.simulated, 0.2)
-    learned, all_rounds = rounds["default"], rounds.values()
-    yield Check.at_most("default's misses, of lru's", learned.counted / rounds["lru"].counted, "share", None, 1.05)
+        yield Check.near_one(title, one.counted / one.simulated, 0.1)
+    learned, lru, all_rounds = rounds["default"], rounds["lru"], rounds.values()
+    title = f"default's {learned.capacity_misses:,} capacity misses, of lru's {lru.capacity_misses:,}"
+    saving = Check.at_most(title, learned.capacity_misses / max(lru.capacity_misses, 1), "share", None, 0.8)
+    yield saving.provided(min(learned.capacity_misses, lru.capacity_misses) > 0, "the table was never too small")
+
     microseconds = 1e6 * learned.eviction_seconds / max(learned.evictions, 1)
-    yield Check.at_most("one of default's eviction decisions, mean", microseconds, "us", 100, 2000)
-    sent, evictions = len(packets) * len(rounds), sum(one.evictions for one in all_rounds)
+    sent, evictions = sum(one.sent for one in all_rounds), sum(one.evictions for one in all_rounds)
     title = f"lost or misrouted, of {sent:,}, through {evictions:,} evictions"
-    yield Check.none(title, sum(one.wrong for one in all_rounds), "packets")
-    entries = max(one.entries for one in all_rounds)
-    yield Check.at_most("entries in the switch's table", entries, "entries", TABLE_SIZE, TABLE_SIZE)
-    yield Check.none("other owners' rules that changed", sum(one.others_changed for one in all_rounds), "rules")
+    entries = [one.entries for one in all_rounds]
+    size = Check.at_most("entries in the switch's table", max(entries), "entries", TABLE_SIZE, TABLE_SIZE)
+    for check in (
+        Check.at_most("one of default's eviction decisions, mean", microseconds, "us", 100, 2000),
+        Check.none(title, sum(one.wrong for one in all_rounds), "packets"),
+        size.provided(min(entries) >= TABLE_SIZE, f"one round left only {min(entries)}"),
+        Check.none("other owners' rules that changed", sum(one.others_changed for one in all_rounds), "rules"),
+    ):
+        yield check.provided(all(one.evictions for one in all_rounds), "a round had no eviction")
 
 
 def mixed_flows(seconds: float, seed: int = 0) -> Records:
@@ -64,7 +82,7 @@ def mixed_flows(seconds: float, seed: int = 0) -> Records:
     rng, head = np.random.default_rng(seed), np.arange(HEAD_PACKETS) * _FIRST_GAPS
     lasting = [
         np.concatenate([head, np.arange(head[-1] + beat, seconds, beat)]) + rng.uniform(0, beat)
-        for beat in rng.uniform(0.2, 0.3, _LASTING_FLOWS)
+        for beat in rng.uniform(*_BEATS, _LASTING_FLOWS)
     ]
     brief = [head + start for start in rng.uniform(0, seconds, round(_BRIEF_FLOWS_A_SECOND * seconds))]
     times = np.concatenate([*lasting, *brief])
@@ -78,21 +96,19 @@ def play_round(testbed: Testbed, packets: Records, policy: str, size: int) -> Ro
     unreached([(source, destination)])
     switch = testbed.switch_of(source)
     bridge = testbed.bridges[switch]
+    ovs_ofctl("add-flow", bridge, _FOREIGN_RULE)
     others = other_rules(bridge)
     with Agents(testbed.controller, "--table-size", size, "--policy", policy) as agents:
-        before = copies_sent(bridge)
+        before = copies_made(bridge)
         sent, wrong = replay(packets, source, destination)
-        counted, entries = copies_sent(bridge) - before, len(agent_entries(bridge))
-        changed = len(others - other_rules(bridge))
+        counted, entries = copies_made(bridge) - before, len(agent_entries(bridge))
         statistics = agents.statistics()[switch]
-    (run,) = plan(Trace("the replay", Kind.PACKETS, sent, has_times=True), [size], is_polled=True)
+    changed = len(others - other_rules(bridge))
+    trace = Trace("the replay", Kind.PACKETS, sent, has_times=True)
+    run, roomy = plan(trace, [size, len(sent)], is_polled=True)
+    misses = counted, simulate(run, policy).misses, simulate(roomy, "lru").misses
     evictions = statistics["evictions"], statistics["eviction_ns"] / 1e9
-    return Round(counted, simulate(run, policy).misses, wrong, entries, changed, *evictions)
-
-
-def copies_sent(bridge: str) -> int:
-    """The miss rule's own counter would not do: Open vSwitch credits a flow's latest misses to its new entry."""
-    return int(re.findall(r"tx pkts=(\d+)", ovs_ofctl("dump-ports", bridge, agent_port_name(bridge)))[0])
+    return Round(*misses, len(sent), wrong, entries, changed, *evictions)
 
 
 def other_rules(bridge: str) -> set[str]:

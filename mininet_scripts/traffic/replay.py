@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mininet_scripts.emulation import deepen_port_buffers
+from mininet_scripts.system import wait_until
 from mininet_scripts.traffic.many_flows import open_raw_socket
 from mininet_scripts.traffic.streams import drain, new_port, open_socket
 from switch_models.cache.requests import Records
@@ -16,7 +17,7 @@ from switch_models.flows.records import UDP
 _FIRST_PORT, _PORTS = 1024, 2**16 - 1024
 _HEADERS, _LONGEST_FRAME = 42, 1514  # Ethernet's, IP's and UDP's.
 _UDP_HEADER, _NUMBER = struct.Struct("!HHH2x"), struct.Struct("!I")
-_SECONDS_TO_ARRIVE = 0.3
+_SECONDS_UNTIL_LOST, _SECONDS_FOR_DUPLICATES = 2, 0.05
 _PORT_BUFFER_BYTES = 2**26  # A real capture has bursts at line rate.
 
 
@@ -40,7 +41,19 @@ def replay(packets: Records, source: Any, destination: Any) -> Replayed:
             payload = _NUMBER.pack(number).ljust(length - _HEADERS)
             times.append(time.monotonic())
             sender.sendto(_UDP_HEADER.pack(flow, port, _UDP_HEADER.size + len(payload)) + payload, address)
-        time.sleep(_SECONDS_TO_ARRIVE)
-        arrived = [(*_NUMBER.unpack_from(payload), flow) for payload, (_, flow) in drain(receiver)]
+        arrived = _await_arrivals(receiver, len(sent))
     sent["time"] = times
     return Replayed(sent, len({*arrived} ^ {*enumerate(sent["key"].tolist())}) + len(arrived) - len({*arrived}))
+
+
+def _await_arrivals(receiver: socket.socket, count: int) -> list[tuple[int, int]]:
+    """Returns each packet's number and flow."""
+    received = []
+
+    def has_all() -> bool:
+        received.extend(drain(receiver))
+        return len(received) >= count
+
+    wait_until(has_all, _SECONDS_UNTIL_LOST)
+    time.sleep(_SECONDS_FOR_DUPLICATES)
+    return [(*_NUMBER.unpack_from(payload), flow) for payload, (_, flow) in [*received, *drain(receiver)]]

@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 
@@ -25,14 +23,14 @@ def start_testbed(folder):
     return Testbed(load_topology("leafspine:2,2"), folder, 5 * MBIT, apps=scene.APPS)
 
 
+@pytest.mark.both_kernels
 def test_the_switch_misses_as_the_simulator_does_under_default_and_a_users_policy(tmp_path):
     testbed = start_testbed(tmp_path)
     testbed.configure(elephants={"steer": False})
     bridge = testbed.bridges[testbed.switch_of(testbed.farthest_hosts()[0])]
-    ovs_ofctl("add-flow", bridge, "table=24,priority=100,cookie=7,udp,tp_dst=9,actions=drop")
     for policy in "default", f"{EXAMPLES}/least_used.py:LeastUsed":
-        played = scene.play_round(testbed, scene.mixed_flows(2.5), policy, scene.TABLE_SIZE)
-        assert played.counted == pytest.approx(played.simulated, rel=0.2)
+        played = scene.play_round(testbed, scene.mixed_flows(scene.SECONDS), policy, scene.TABLE_SIZE)
+        assert played.counted == pytest.approx(played.simulated, rel=0.1)
         assert played.evictions > 50
         assert (played.wrong, played.others_changed, played.entries) == (0, 0, scene.TABLE_SIZE)
     assert "cookie=0x7" in ovs_ofctl("dump-flows", bridge, "table=24")
@@ -53,7 +51,7 @@ def test_an_elephant_keeps_its_path_while_it_is_evicted_again_and_again(tmp_path
         Stream.at_rate(source, destination, 2 * MBIT) as stream,
     ):
         assert wait_until(steered, 10)
-        time.sleep(0.3)
+        testbed.wait_until_settled()
         before = steered()
         with Capture() as capture:
             assert replay(churn, source, destination).wrong == 0
