@@ -1,32 +1,38 @@
 """Elephants: judged at the fifth packet, as from a capture, at 5,000 flows a second, and steered apart."""
 
 import random
-import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mininet_scripts.agents import Agents
+from mininet_scripts.agents import Agents, copies_made
 from mininet_scripts.scenes.check import Check
-from mininet_scripts.system import wait_until
+from mininet_scripts.system import is_guest, wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.contest import Contest, Outcomes, compare
 from mininet_scripts.traffic.many_flows import ShortFlows, draw_short_flows, send_new_flows
 from mininet_scripts.traffic.pcap import capturing
 from mininet_scripts.traffic.streams import unreached
-from switch_models.agent.bridges import agent_port_name
 from switch_models.flows import collected, features
 from switch_models.flows.extraction import read_flows
-from switch_models.flows.records import ELEPHANT_BYTES, SECOND, Flows, flow_keys
+from switch_models.flows.records import CUT, ELEPHANT_BYTES, HEAD, SECOND, Flows, flow_keys
 
 APPS = ("controller_apps.elephants",)
 CAPACITY = 5_000_000
+TOPOLOGY = "leafspine:4,2,4" if is_guest() else "fattree:4"
 
 NEW_FLOWS_A_SECOND = 5000
-_PERMUTATIONS = 2
+# On the guest each new flow costs an upcall of milliseconds at every hop, so there are far fewer.
+_CONTEST = Contest(2, 1, warm_up=2.5, mice_a_second=5) if is_guest() else Contest(2, 1)
+_MIXED_FLOWS, _MIXED_SECONDS = (40, 4.0) if is_guest() else (100, 2.0)
+_NEW_FLOWS_OFFERED = 100 if is_guest() else NEW_FLOWS_A_SECOND
+_PATIENCE_SECONDS = 3  # For reports that are due within a fraction of a second.
+_LEAST_GAIN_AT_STAKE = 1.4  # Of collision-free routes over the hash's, for a contest to tell steering from none.
 
 
 def play(testbed: Testbed) -> Iterator[Check]:
@@ -35,18 +41,18 @@ def play(testbed: Testbed) -> Iterator[Check]:
     with Agents(testbed.controller) as agents:
         captured = send_mixed_flows(testbed)
         yield from check_verdicts(testbed, agents, captured)
-        if outcomes := compare(testbed, Contest(_PERMUTATIONS, static_runs=1)):
-            yield from check_steering(outcomes)
+        yield from check_steering(compare(testbed, _CONTEST))
         yield from check_features(file, captured)
         yield from check_new_flows(testbed, agents, seconds=2)
 
 
-def send_mixed_flows(testbed: Testbed, seconds: float = 2) -> Flows:
+def send_mixed_flows(testbed: Testbed, seconds: float = _MIXED_SECONDS) -> Flows:
     """TCP flows of all sizes from one host, as a capture at its switch port shows them."""
     source, destination = testbed.farthest_hosts()
     unreached([(source, destination)])
     port = next(host["port"] for host in testbed.api.get("/network")["hosts"] if host["name"] == source.name)
-    flows = ShortFlows(draw_short_flows([(source, destination)], 50, seconds, random.Random(0)))
+    drawn = draw_short_flows([(source, destination)], _MIXED_FLOWS / _MIXED_SECONDS, seconds, random.Random(0))
+    flows = ShortFlows(drawn, half_close=True)
     with capturing(testbed.interface(port), path := testbed.folder / "mixed.pcap"):
         flows.start(patience=3).result()
     heads, sizes, replies = read_flows(path)
@@ -55,42 +61,69 @@ def send_mixed_flows(testbed: Testbed, seconds: float = 2) -> Flows:
 
 
 def check_verdicts(testbed: Testbed, agents: Agents, captured: Flows) -> Iterator[Check]:
-    totals = _totals(agents)
-    listed = {flow["name"]: flow for flow in testbed.api.get("/elephants", limit=1000)}
     names = [str(key) for key in flow_keys(captured.heads)]
+    # A counter may be off by the packets that the agent has seen as copies too, which are at most half of a flow.
+    large = [name for name, size in zip(names, captured.sizes, strict=True) if size > 2 * ELEPHANT_BYTES]
+    listed: dict[str, Any] = {}
+
+    def missed() -> list[str]:
+        listed.update((flow["name"], flow) for flow in testbed.api.get("/elephants", limit=1000))
+        return [name for name in large if listed.get(name, {}).get("stage") not in ("confirmed", "caught")]
+
+    totals = _totals(agents)
+    wait_until(lambda: not missed(), _PATIENCE_SECONDS, interval=0.2)
+    title = f"large flows that neither a model nor a counter found, of {len(large)}"
+    yield Check.none(title, len(missed()), "flows").provided(large, "the capture has none")
+
     fifth_packets = captured.heads["start"] / SECOND + captured.heads["forward"]["at"][:, -1] / 1e6
     verdicts = (listed.get(name, {}).get("judged") for name in names)
     delays = [1000 * (judged - fifth) for judged, fifth in zip(verdicts, fifth_packets, strict=True) if judged]
-    median = float(np.median(delays)) if delays else np.inf
-    yield Check.at_most(f"fifth packet to the controller's verdict, median of {len(delays)}", median, "ms", 3, 30)
+    title = f"fifth packet to the controller's verdict, median of {len(delays)}"
+    yield _median_time(title, delays, 3, 30)
 
-    # A counter may be off by the few packets that the agent has seen as copies too.
-    large = [name for name, size in zip(names, captured.sizes, strict=True) if size > 2 * ELEPHANT_BYTES]
-    missed = [name for name in large if listed.get(name, {}).get("stage") not in ("confirmed", "caught")]
-    yield Check.none(f"large flows that neither a model nor a counter found, of {len(large)}", len(missed), "flows")
-    sent, flows = totals["report_bytes"], max(totals["classified"], 1)
-    yield Check.at_most("reports to the controller, for each flow of five packets", sent / flows, "bytes", None, 1000)
+    # By the scores, since the counters correct the stages.
+    is_predicted = np.array([(listed.get(name, {}).get("score") or 0) >= CUT for name in names], bool)
+    is_elephant = captured.sizes > ELEPHANT_BYTES
+    for kind, are_right in ("elephants", is_predicted[is_elephant]), ("mice", ~is_predicted[~is_elephant]):
+        title = f"{kind} that were taken for such at their fifth packet, of {len(are_right)}"
+        yield Check.at_least(title, _share(are_right), "share", None, 0.5)
+
+    sent = totals["report_bytes"] / max(totals["classified"], 1)
+    reports = Check.at_most("reports to the controller, for each flow of five packets", sent, "bytes", None, 1000)
+    yield reports.provided(totals["suspects"], "no flow was reported")
 
 
 def check_features(file: Path, captured: Flows) -> Iterator[Check]:
     """The agent gets each copy a moment after the capture, so the times are compared by themselves."""
     keys = flow_keys(captured.heads)
-    wait_until(lambda: file.exists() and {*keys} <= {*flow_keys(collected.read(file).heads)}, 10, interval=0.5)
-    live = collected.read(file)
+    wait_until(lambda: {*keys} <= {*flow_keys(read_collected(file).heads)}, 10, interval=0.2)
+    live = read_collected(file)
     rows = {key: row for row, key in enumerate(flow_keys(live.heads))}
     is_known = np.array([key in rows for key in keys], bool)
-    ours, theirs = live.heads[[rows[key] for key in keys if key in rows]], captured.heads[is_known]
+    known_rows = [rows[key] for key in keys if key in rows]
+    ours, theirs = live.heads[known_rows], captured.heads[is_known]
     lags = np.abs(ours["forward"]["at"] - theirs["forward"]["at"])[:, 1:] / 1000
     ours["forward"]["at"] = theirs["forward"]["at"]
     untimed = [
         column for name, column in features.COLUMNS.items() if not name.endswith("_gap") or name not in features.HISTORY
     ]
     equal = int((features.compute(ours) == features.compute(theirs))[:, untimed].all(axis=1).sum())
-    yield Check.none(f"flows whose live features differ from a capture's, of {len(keys)}", len(keys) - equal, "flows")
-    yield Check.at_most("their packets' times differ by, at the median", float(np.median(lags)), "ms", None, 5)
-    is_elephant = live.sizes[[rows[key] for key in keys if key in rows]] > ELEPHANT_BYTES
-    agreement = float(np.mean(is_elephant == (captured.sizes[is_known] > ELEPHANT_BYTES)))
-    yield Check.near_one("collected flows that have the capture's label", agreement, 0.2)
+    title = f"flows whose live features differ from a capture's, of {len(keys)}"
+    yield Check.none(title, len(keys) - equal, "flows").provided(keys, "the capture has none")
+    yield _median_time("their packets' times differ by, at the median", lags.ravel().tolist(), None, 5)
+    # Each kind weighs the same, or the many mice would hide the loss of every elephant's label.
+    is_elephant = captured.sizes[is_known] > ELEPHANT_BYTES
+    agrees = (live.sizes[known_rows] > ELEPHANT_BYTES) == is_elephant
+    agreement = (_share(agrees[is_elephant]) + _share(agrees[~is_elephant])) / 2
+    yield Check.near_one("collected elephants and mice that have the capture's label", agreement, 0.2)
+
+
+def read_collected(file: Path) -> Flows:
+    """Returns the flows that the controller has written so far. It makes the file before it writes the first."""
+    if file.exists() and file.stat().st_size:
+        return collected.read(file)
+    heads = np.zeros(0, HEAD)
+    return Flows(heads, np.zeros(0, np.int64), heads["forward"])
 
 
 def check_new_flows(testbed: Testbed, agents: Agents, seconds: float, most_senders: int = 4) -> Iterator[Check]:
@@ -103,35 +136,73 @@ def check_new_flows(testbed: Testbed, agents: Agents, seconds: float, most_sende
     local = [pair for group in neighbours if len(group) > 1 for pair in pairwise([*group, group[0]])]
     pairs = (local or [*pairwise([*hosts, hosts[0]])])[:most_senders]
     unreached(pairs)
-    ports = {agent_port_name(testbed.bridges[testbed.switch_of(source)]) for source, _ in pairs}
+    bridges = {testbed.bridges[testbed.switch_of(source)] for source, _ in pairs}
+    count, before = round(_NEW_FLOWS_OFFERED * seconds), _totals(agents)
+    flows = send_new_flows(pairs, _NEW_FLOWS_OFFERED * 1.05, count, lambda: sum(map(copies_made, bridges)))
+    during = Counter[str]()
 
-    def copies_made() -> int:
-        return sum(int(Path(f"/sys/class/net/{port}/statistics/rx_packets").read_text()) for port in ports)
+    def unjudged() -> int:
+        return max(flows.sent - during["classified"], 0) + max(during["suspects"] - during["verdicts"], 0)
 
-    count, before = round(NEW_FLOWS_A_SECOND * seconds), _totals(agents)
-    took = send_new_flows(pairs, NEW_FLOWS_A_SECOND * 1.05, count, copies_made)
-    time.sleep(0.2)
-    during = _totals(agents) - before
-    rate = during["classified"] / took
-    yield Check.at_least("new flows that one agent process classifies", rate, "a second", NEW_FLOWS_A_SECOND, 2000)
-    # On a busy machine Open vSwitch drops packets as they come in, and then no agent can see them.
-    unjudged = count - during["classified"] + during["suspects"] - during["verdicts"]
-    yield Check.at_most(f"flows left unclassified, of {count:,}", unjudged, "flows", 0, count / 2)
-    yield Check.none("copies that the agent was too slow for", during["copies_lost"], "packets")
+    def are_all_judged() -> bool:
+        nonlocal during
+        during = _totals(agents) - before
+        return not unjudged()
+
+    wait_until(are_all_judged, _PATIENCE_SECONDS)
+    # Up to the last verdict, or an agent that falls behind would seem as fast as the senders.
+    latest = testbed.api.get("/elephants", limit=50)
+    end = max([flows.end, *(flow["judged"] or 0 for flow in latest if flow["dport"] == flows.port)])
+    rate = during["classified"] / (end - flows.start)
+    title = "new flows that one agent process classifies"
+    if is_guest():
+        yield Check.skipped(title, f"the guest's switches cannot take in {NEW_FLOWS_A_SECOND:,} a second")
+    else:
+        yield Check.at_least(title, rate, "a second", NEW_FLOWS_A_SECOND, 2000)
+    left = Check.none(f"flows left unclassified, of {flows.sent:,}", unjudged(), "flows")
+    yield left.provided(flows.sent > count / 2, f"the switches took in under half of {count:,}")
+    too_slow = Check.none("copies that the agent was too slow for", during["copies_lost"], "packets")
+    yield too_slow.provided(during["copies"], "no copy reached it")
 
 
-def check_steering(outcomes: Outcomes) -> Iterator[Check]:
+def check_steering(outcomes: Outcomes | None) -> Iterator[Check]:
+    ruled, of_static, of_hashed, mice, moves = titles = (
+        "long flows that got a rule of their own",
+        "their goodput, of that on collision-free routes",
+        "their goodput, against the fabric's hashing",
+        "p99 completion time of mice among them, against hashing",
+        "the most that one of them was moved",
+    )
+    if not outcomes:
+        yield from (Check.skipped(title, "no two hosts have a link between them") for title in titles)
+        return
     steered, hashed, static = outcomes
-    of_static, of_hashed = steered.goodput / static.goodput, steered.goodput / hashed.goodput
-    title = f"goodput of {len(steered.goodputs[0])} steered flows"
-    yield Check.at_least(f"{title}, of that on collision-free routes", of_static, "share", 0.96, 0.8)
-    # Where the hash causes few collisions, there is little to win.
-    least = min(1.1, 0.8 * static.goodput / hashed.goodput)
-    yield Check.at_least(f"{title}, against the fabric's hashing", of_hashed, "times", 1.3, least)
-    ratio = steered.mice_percentile(99) / hashed.mice_percentile(99)
-    yield Check.at_most("p99 completion time of mice among them, against hashing", ratio, "times", 0.5, 1)
-    # Waits of 0.5, 1 and 2 s between moves leave room for four in a race.
-    yield Check.at_most("the most that one of them was moved", steered.most_moves, "times", None, 4)
+    yield Check.near_one(ruled, steered.with_rules / sum(map(len, steered.goodputs)), 0.2)
+    yield Check.at_least(of_static, steered.goodput / static.goodput, "share", 0.96, 0.8)
+    # From the paths and not the goodputs, so that no fault or noise can have a check skipped.
+    if (at_stake := 1 / np.mean(hashed.link_shares)) >= _LEAST_GAIN_AT_STAKE:
+        yield Check.at_least(of_hashed, steered.goodput / hashed.goodput, "times", 1.3, 1.1)
+    else:
+        yield Check.skipped(of_hashed, f"the hash collides so little here that the best is {at_stake:.2f} times")
+    for check in (
+        Check.at_most(mice, steered.mice_percentile(99) / hashed.mice_percentile(99), "times", 0.5, 1),
+        # Waits of 0.5, 1 and 2 s between moves leave room for four in a race.
+        Check.at_most(moves, steered.most_moves, "times", None, 4),
+    ):
+        yield check.provided(steered.with_rules, "no flow was steered")
+
+
+def _median_time(title: str, milliseconds: list[float], target: float | None, limit: float) -> Check:
+    if not milliseconds:
+        return Check.failed(title, "no flow got that far")
+    median = float(np.median(milliseconds))
+    if is_guest():
+        return Check.skipped(title, f"its {median:.0f} ms measure the guest's slow system calls")
+    return Check.at_most(title, median, "ms", target, limit)
+
+
+def _share(truths: NDArray[np.bool_]) -> float:
+    return float(truths.sum() / max(len(truths), 1))
 
 
 def _totals(agents: Agents) -> Counter[str]:

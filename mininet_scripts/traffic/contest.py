@@ -2,10 +2,11 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count, islice, pairwise, product
+from itertools import islice, pairwise, product
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -20,7 +21,6 @@ from switch_models.pipeline import Lane
 _MOST_FLOWS = 16  # At 5 Mbit/s, what a software switch carries on half a core.
 _MOST_ROUTES = 64
 _ATTEMPTS = 500
-_MICE_A_SECOND = 80
 _PATIENCE_SECONDS = 1.2  # For a mouse whose SYN was lost.
 _SECONDS_BETWEEN = 0.7  # In which the counters show that the last flows have ended.
 _FIRST_PORT = 10_000
@@ -38,6 +38,7 @@ class Contest(NamedTuple):
     warm_up: float = 1.5
     congestion_control: str = "cubic"
     seed: int = 0
+    mice_a_second: float = 80
 
 
 @dataclass
@@ -45,6 +46,9 @@ class Outcome:
     goodputs: list[list[float]] = field(default_factory=list)  # Of each flow in each run.
     mice: list[float] = field(default_factory=list)  # Completion times, in seconds.
     most_moves: int = 0
+    with_rules: int = 0  # How many flows had a rule of their own when their run ended.
+    # For each hashed flow, 1 over the number of flows on its most crowded link.
+    link_shares: list[float] = field(default_factory=list)
 
     @property
     def goodput(self) -> float:
@@ -65,19 +69,20 @@ def compare(testbed: Testbed, contest: Contest) -> Outcomes | None:
     chance = random.Random(contest.seed)
     drawn = [routes for _ in range(contest.permutations) if (routes := draw_permutation(testbed, chance))]
     outcomes = Outcomes(Outcome(), Outcome(), Outcome())
-    ports = count(_FIRST_PORT, 10)  # Fixed, so that the hash makes the same choices in every run.
-    for turn, routes in enumerate(drawn):
+    # The same in each run of a permutation, so that the hash makes the same choices and only the routing differs.
+    ports = range(_FIRST_PORT, _FIRST_PORT + 10 * len(drawn), 10)
+    for turn, (routes, port) in enumerate(zip(drawn, ports, strict=True)):
         time.sleep(_SECONDS_BETWEEN if turn else 0)
-        port = next(ports)
         _race([*routes], port, turn, contest, outcomes.steered)
-        listed = testbed.api.get("/elephants", limit=4 * _MOST_FLOWS)
-        moves = (flow["moves"] for flow in listed if flow["dport"] == port)
-        outcomes.steered.most_moves = max([outcomes.steered.most_moves, *moves])
+        listed = [flow for flow in testbed.api.get("/elephants", limit=4 * _MOST_FLOWS) if flow["dport"] == port]
+        outcomes.steered.most_moves = max([outcomes.steered.most_moves, *(flow["moves"] for flow in listed)])
+        outcomes.steered.with_rules += sum(flow["steered"] for flow in listed)
     testbed.configure(elephants={"steer": False})
-    for turn, routes in enumerate(drawn):
-        _race([*routes], next(ports), turn, contest, outcomes.hashed)
+    for turn, (routes, port) in enumerate(zip(drawn, ports, strict=True)):
+        _race([*routes], port, turn, contest, outcomes.hashed)
+        outcomes.hashed.link_shares += _link_shares(testbed, [*routes], port)
         if turn < contest.static_runs:
-            with _routed_statically(testbed, routes, port := next(ports)):
+            with _routed_statically(testbed, routes, port):
                 _race([*routes], port, turn, contest, outcomes.static)
     testbed.configure()
     return outcomes if drawn else None
@@ -113,6 +118,15 @@ def draw_permutation(testbed: Testbed, chance: random.Random) -> Routes:
     return best
 
 
+def _link_shares(testbed: Testbed, pairs: Sequence[Pair], port: int) -> list[float]:
+    traces = (
+        testbed.api.get("/trace", src=a.name, dst=b.name, proto="tcp", sport=port + 1, dport=port) for a, b in pairs
+    )
+    paths = [[sender for sender, _ in trace["links"]] for trace in traces]
+    flows_on = Counter(link for path in paths for link in path)
+    return [1 / max((flows_on[link] for link in path), default=1) for path in paths]
+
+
 @contextmanager
 def _routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[None]:
     """With plain rules ahead of all of Flowhelm's, for TCP to this port. It gets the steered flows' queue too."""
@@ -135,7 +149,7 @@ def _routed_statically(testbed: Testbed, routes: Routes, port: int) -> Iterator[
 def _race(pairs: Sequence[Pair], port: int, turn: int, contest: Contest, outcome: Outcome) -> None:
     """Mice run between the same hosts, both ways, and are the same in each run of one turn."""
     both_ways, chance = [*pairs, *(pair[::-1] for pair in pairs)], random.Random(turn)
-    mice = ShortFlows(draw_short_flows(both_ways, _MICE_A_SECOND, contest.seconds, chance, MICE_SHARE), port - 1)
+    mice = ShortFlows(draw_short_flows(both_ways, contest.mice_a_second, contest.seconds, chance, MICE_SHARE), port - 1)
     with LongFlows(pairs, port, contest.congestion_control) as flows:
         flows.run(contest.warm_up)
         completions = mice.start(_PATIENCE_SECONDS)

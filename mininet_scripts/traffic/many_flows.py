@@ -49,9 +49,10 @@ class LongFlows:
                     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2 * _BUFFER_BYTES)
                     listener.listen()
                     sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-                    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                     sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, congestion_control.encode())
                     for end in (listener, sender):
+                        # Closing resets the connection, so that the next run can have its ports at once.
+                        end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                         end.settimeout(5)
                     sender.connect((destination.IP(), port))
                     self._senders.append(sender)
@@ -103,10 +104,13 @@ def draw_short_flows(
 
 
 class ShortFlows:
-    """TCP connections to `port`, each of which sends its bytes and ends."""
+    """TCP connections to `port`, each of which sends its bytes and ends.
 
-    def __init__(self, flows: Sequence[ShortFlow], port: int | None = None) -> None:
-        self._flows, self.port = flows, port or new_port()
+    With `half_close` the sender ends first, so that even a flow whose bytes fit one GSO packet has five packets.
+    """
+
+    def __init__(self, flows: Sequence[ShortFlow], port: int | None = None, half_close: bool = False) -> None:
+        self._flows, self.port, self._half_close = flows, port or new_port(), half_close
         self._senders = [open_socket(flow.source, kind=socket.SOCK_STREAM) for flow in flows]
         destinations = {flow.destination for flow in flows}
         self._listeners = [open_socket(host, kind=socket.SOCK_STREAM, port=self.port) for host in destinations]
@@ -137,6 +141,8 @@ class ShortFlows:
             self._started[number] = time.monotonic()
             await loop.sock_connect(sender, (flow.destination.IP(), self.port))
             await loop.sock_sendall(sender, _NUMBER.pack(number).ljust(flow.size))
+            if self._half_close:
+                sender.shutdown(socket.SHUT_WR)
             await loop.sock_recv(sender, 1)
 
     async def _receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -147,11 +153,18 @@ class ShortFlows:
         writer.close()
 
 
-def send_new_flows(pairs: Sequence[Pair], per_second: float, count: int, taken: Callable[[], int]) -> float:
-    """Up to 60,000 UDP flows of five packets, one in five with full ones. Returns the seconds that it took.
+class NewFlows(NamedTuple):
+    sent: int  # Fewer than were asked for, if the switches took them in at less than a third of the rate.
+    port: int
+    start: float  # In Unix seconds, as is the next.
+    end: float
 
-    `taken` counts the packets that the switches have taken in. A software switch's port holds only about 150, so the
-    senders stay less than that ahead.
+
+def send_new_flows(pairs: Sequence[Pair], per_second: float, count: int, taken: Callable[[], int]) -> NewFlows:
+    """Sends up to 60,000 UDP flows of five packets, one in five with full ones.
+
+    `taken` counts the packets that the switches have taken in. The senders stay only a little ahead of that, since
+    a software switch drops what it has no room to queue.
     """
     port, payloads = new_port(), [bytes(size) for size in (FULL_PAYLOAD, 20, 60, 120, 300)]
     with ExitStack() as opened:
@@ -174,7 +187,8 @@ def send_new_flows(pairs: Sequence[Pair], per_second: float, count: int, taken: 
                     senders[number % len(senders)].send(datagram)
                 sent, last_sent = number + 1, elapsed
             time.sleep(0.001)
-        return time.monotonic() - start
+        end = time.time()
+        return NewFlows(sent, port, end - (time.monotonic() - start), end)
 
 
 def open_raw_socket(host: Any, protocol: int, family: int = socket.AF_INET) -> socket.socket:
