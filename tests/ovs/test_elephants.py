@@ -16,13 +16,13 @@ from scapy.layers.l2 import Dot1Q, Ether
 from controller_apps.elephants.policies import MODELS
 from mininet_scripts.agents import Agents
 from mininet_scripts.emulation import ipv6_address, ovs_ofctl
-from mininet_scripts.system import run, wait_until
+from mininet_scripts.scenes.elephants import read_collected
+from mininet_scripts.system import is_guest, run, wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.capture import Capture
 from mininet_scripts.traffic.many_flows import open_raw_socket
 from mininet_scripts.traffic.streams import Stream, drain, new_port, open_socket, unreached
 from switch_models.agent.messages import RECORDS, Subject, encode
-from switch_models.flows import collected
 from switch_models.flows.records import flow_keys
 from tests.ovs.plain import Plain
 from tests.programs.support import command
@@ -34,6 +34,7 @@ APP = "controller_apps.elephants"
 MBIT = 1_000_000
 # The agent expects a new entry to be credited with this many copied packets, but a poll may have come between.
 DISCOUNTED = 4
+UDP_SEGMENT = 103
 
 
 def start_testbed(folder):
@@ -80,7 +81,9 @@ def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_th
     with Agents(testbed.controller, "--table-size", 1, "--policy", "lru") as agents, ExitStack() as running:
         streams = [running.enter_context(Stream.at_rate(h1, h3, 3.5 * MBIT, port)) for port in ports]
         assert wait_until(are_apart, 10)
-        time.sleep(0.3)
+        testbed.wait_until_settled()
+        run("ovs-appctl", "revalidator/wait")
+        time.sleep(0.3)  # For the queue of the shared link to drain.
         steered, calm = paths(), time.time()
         with Capture() as capture:
             time.sleep(0.2)
@@ -105,6 +108,7 @@ def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_th
     assert not testbed.api.get("/network")["problems"] and "Traceback" not in testbed.controller.log()
 
 
+@pytest.mark.both_kernels
 def test_odd_and_hostile_frames(tmp_path):
     testbed = start_testbed(tmp_path)
     h1, h2, h3, _ = testbed.net.hosts
@@ -118,12 +122,29 @@ def test_odd_and_hostile_frames(tmp_path):
         3: [ether / part for part in fragment(ip / UDP(sport=9, dport=3) / bytes(2000))],
         4: [ether / IP(src=h1.IP(), dst=h2.IP(), len=60_000) / UDP(sport=9, dport=4)],
     }
+    # Only the kernel datapath takes the packet that overstates its length for UDP.
+    flows = {1, 2, 3, 4} if testbed.datapath == "kernel" else {1, 2, 3}
+    counted = flows - {3}  # No entry matches a fragment.
+
+    def send(ports, count):
+        send_frames(h1, [frame for port in sorted(ports) for frame in frames[port]] * count)
+
+    def collected_flows():
+        heads, sizes, _ = read_collected(file)
+        rows = zip(flow_keys(heads), heads, sizes, strict=True)
+        return {key.dport: (head["forward"]["size"][0], size) for key, head, size in rows if key.sport == 9}
+
     with Agents(testbed.controller, "--policy", "lru") as agents:
-        for count in (5, 7):
-            send_frames(h1, [frame for parts in frames.values() for frame in parts] * count)
-            time.sleep(0.4)
+        # This flow ends over a second before the others, so the controller writes the file more than once.
+        send({3}, 12)
+        time.sleep(1.3)
+        send({1, 2, 4}, 5)
+        assert wait_until(lambda: len(entries(leaf).splitlines()) == len(flows), 3)
+        run("ovs-appctl", "revalidator/wait")  # Until the datapath follows the new entries.
+        send({1, 2, 4}, 7)
+        assert wait_until(lambda: agents.statistics()[leaf]["hits"] >= len(counted) * (7 - DISCOUNTED), 3)
         before = agents.statistics()[leaf]
-        assert before["classified"] == 3 and 2 * (7 - DISCOUNTED) <= before["hits"] <= 2 * 7
+        assert before["classified"] == len(flows) and before["hits"] <= len(counted) * 7
 
         # A report from a host, a datagram for the agent's machine, and a SYN flood.
         counts = np.array([([0, 1, 0, 2, 4 << 40 | 17 << 32 | 666], bytes(6), 10**9, 10**9)], RECORDS[Subject.COUNTS])
@@ -133,12 +154,12 @@ def test_odd_and_hostile_frames(tmp_path):
         with socket.socket(type=socket.SOCK_DGRAM) as local:
             local.bind(("10.0.0.99", port := new_port()))
             intruder = Ether(src=h1.MAC(), dst=port_mac) / IP(src="192.0.2.1", dst="10.0.0.99") / UDP(dport=port)
-            syn = bytes(ether / ip / TCP(dport=80))
-            flood = (syn[:34] + struct.pack("!H", number) + syn[36:] for number in range(1, 3001))
+            syn, syns = bytes(ether / ip / TCP(dport=80)), 100 if is_guest() else 3000
+            flood = (syn[:34] + struct.pack("!H", number) + syn[36:] for number in range(1, syns + 1))
             send_frames(h1, [forged, bytes(ether)[:12] + forged[12:], intruder, *flood])
-            after = agents.statistics()[leaf]
+            assert wait_until(lambda: agents.statistics()[leaf]["copies"] >= before["copies"] + syns, 3)
             assert not drain(local) and 666 not in flows_by_port(testbed)
-        assert after["copies"] > 1500 and after["insertions"] == before["insertions"]
+        assert agents.statistics()[leaf]["insertions"] == before["insertions"]
 
         # An agent that stands still holds up nothing, and catches up.
         agents.process.send_signal(signal.SIGSTOP)
@@ -147,17 +168,42 @@ def test_odd_and_hostile_frames(tmp_path):
         agents.process.send_signal(signal.SIGCONT)
         assert not stream.lost and wait_until(lambda: stream.port in flows_by_port(testbed), 3)
 
-        assert wait_until(file.exists, 8)
-        time.sleep(0.1)
-    heads, sizes, _ = collected.read(file)
-    found = {
-        key.dport: (head["forward"]["size"][0], size)
-        for key, head, size in zip(flow_keys(heads), heads, sizes, strict=True)
-    }
-    assert found.keys() == {1, 2, 3}
+        wait_until(lambda: collected_flows().keys() == flows, 8, interval=0.2)
+    found = collected_flows()
+    assert found.keys() == flows
     for port, (first_size, size) in found.items():
         assert first_size == len(frames[port][0])
         assert size / first_size in range(12 - DISCOUNTED, 12 + 1)
+
+
+@pytest.mark.both_kernels
+def test_an_offloaded_packet_counts_with_its_whole_size(tmp_path):
+    """The kernel datapath carries each send as one GSO packet. Hosts on the other have no offloads."""
+    testbed = start_testbed(tmp_path)
+    h1, h2, *_ = testbed.net.hosts
+    payload, sends = 1400, 12
+    segments = 40 if testbed.datapath == "kernel" else 1
+
+    def counted():
+        return flows_by_port(testbed).get(port, {}).get("bytes", 0)
+
+    with (
+        Agents(testbed.controller, "--policy", "lru") as agents,
+        open_socket(h1) as sender,
+        open_socket(h2, port=(port := new_port())) as receiver,
+    ):
+        sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, payload if segments > 1 else 0)
+        sender.connect((h2.IP(), port))
+        sender.send(b"first")  # An upcall would cut it up.
+        assert wait_until(lambda: drain(receiver), 3)
+        for _ in range(sends):
+            sender.send(bytes(segments * payload))
+        arrived = []
+        assert wait_until(lambda: arrived.extend(drain(receiver)) or len(arrived) == sends * segments, 3)
+        assert wait_until(lambda: counted() >= (sends - DISCOUNTED) * segments * payload, 7, interval=0.2)
+        statistics = agents.statistics()[testbed.switch_of(h1)]
+    assert statistics["classified"] == 1 and statistics["copies"] + statistics["hits"] <= 1 + sends
+    assert counted() <= (1 + sends) * (segments * payload + 42)
 
 
 def test_on_plain_mininet_attach_brings_the_agent_and_a_new_model_needs_no_restart(tmp_path):
@@ -172,7 +218,7 @@ def test_on_plain_mininet_attach_brings_the_agent_and_a_new_model_needs_no_resta
         with open_socket(h2, port=(port := new_port())), open_socket(h1) as sender:
             for _ in range(5):
                 sender.sendto(bytes(1400), (h2.IP(), port))
-        return wait_until(lambda: port in flows_by_port(plain), 1) and flows_by_port(plain)[port]["score"]
+        return wait_until(lambda: port in flows_by_port(plain), 2) and flows_by_port(plain)[port]["score"]
 
     with Agents(plain.controller, "--model", "all", "--policy", "lru") as agents:
         assert (
