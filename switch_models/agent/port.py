@@ -67,7 +67,7 @@ class AgentPort:
         frames["offset"] = starts = (self._next + np.arange(len(cells))) * _CELL.itemsize + cells["offset"]
         frames["time"] = cells["seconds"] * np.int64(SECOND) + cells["nanoseconds"]
         frames["captured"], frames["link"] = cells["captured"], ETHERNET
-        # A copy that was not cut has its own length. The kernel datapath copies packets whose IP header overstates it.
+        # A copy that was not cut has its own length. The kernel datapath does not check the IP header's.
         frames["length"] = np.where(cells["length"] < COPY_BYTES - _TAG_BYTES, cells["length"], 0)
         packets = parse(self._bytes.data, frames)
         copied = packets["frame"]

@@ -22,7 +22,8 @@ from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.capture import Capture
 from mininet_scripts.traffic.many_flows import open_raw_socket
 from mininet_scripts.traffic.streams import Stream, drain, new_port, open_socket, unreached
-from switch_models.agent.messages import RECORDS, Subject, encode
+from switch_models.agent.messages import COPY_BYTES, RECORDS, Subject, encode
+from switch_models.agent.port import AgentPort
 from switch_models.flows.records import flow_keys
 from tests.ovs.plain import Plain
 from tests.programs.support import command
@@ -108,7 +109,6 @@ def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_th
     assert not testbed.api.get("/network")["problems"] and "Traceback" not in testbed.controller.log()
 
 
-@pytest.mark.both_kernels
 def test_odd_and_hostile_frames(tmp_path):
     testbed = start_testbed(tmp_path)
     h1, h2, h3, _ = testbed.net.hosts
@@ -122,8 +122,9 @@ def test_odd_and_hostile_frames(tmp_path):
         3: [ether / part for part in fragment(ip / UDP(sport=9, dport=3) / bytes(2000))],
         4: [ether / IP(src=h1.IP(), dst=h2.IP(), len=60_000) / UDP(sport=9, dport=4)],
     }
-    # Only the kernel datapath takes the packet that overstates its length for UDP.
-    flows = {1, 2, 3, 4} if testbed.datapath == "kernel" else {1, 2, 3}
+    if testbed.datapath == "kernel":
+        frames[4] = []  # It checks no IP length and its upcalls do, so its cache decides whether this is copied.
+    flows = {1, 2, 3}
     counted = flows - {3}  # No entry matches a fragment.
 
     def send(ports, count):
@@ -174,6 +175,16 @@ def test_odd_and_hostile_frames(tmp_path):
     for port, (first_size, size) in found.items():
         assert first_size == len(frames[port][0])
         assert size / first_size in range(12 - DISCOUNTED, 12 + 1)
+
+
+def test_only_a_truncated_copy_takes_its_size_from_its_ip_header(tmp_path):
+    port, sizes = AgentPort("lo"), []
+    lying = bytes(Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / IP(len=60_000) / UDP(dport=4))
+    for copy in lying, lying.ljust(COPY_BYTES):
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sender:
+            sender.sendto(copy, ("lo", 0))
+    wait_until(lambda: sizes.extend(port.receive().packets["size"].tolist()) or len(sizes) == 2, 3)
+    assert sizes == [len(lying), 60_014]
 
 
 @pytest.mark.both_kernels
