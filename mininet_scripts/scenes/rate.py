@@ -13,7 +13,7 @@ from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import BUFFER_SECONDS, RTT, Bottleneck, Figures, FlowFigures
 
 APPS = ("controller_apps.rate_control",)
-TOPOLOGY, CAPACITY = ("leafspine:1,2", 10_000_000) if is_guest() else ("fattree:4", 20_000_000)
+TOPOLOGY = "leafspine:1,2" if is_guest() else "fattree:4"
 
 _SECONDS, _WARM_UP_SECONDS = 2.0, 1.0
 _SECONDS_TO_FAIRNESS, _FAIRNESS_SECONDS = 1.0, 0.5
@@ -69,7 +69,7 @@ def _side_by_side(bottleneck: Bottleneck, hinted: Figures) -> Iterator[Check]:
         return bottleneck.measure(policy, seconds=seconds, warm_up=_WARM_UP_SECONDS)
 
     default, on_cubic, aurora = alone("default"), alone("default on cubic", 1.5), alone("aurora", 1)
-    bbr, cubic = alone("bbr") if _has_bbr() else None, alone("cubic")
+    bbr, cubic = alone("bbr", 1.5) if _has_bbr() else None, alone("cubic")
     best, buffer_ms = bottleneck.best_goodput / 1e6, BUFFER_SECONDS * 1000
 
     yield Check.at_least("cubic: goodput", cubic.goodput / 1e6, "Mbit/s", None, best / 2)
@@ -103,7 +103,7 @@ def _side_by_side(bottleneck: Bottleneck, hinted: Figures) -> Iterator[Check]:
 
 
 def beside_cubic(bottleneck: Bottleneck) -> Check:
-    figures = bottleneck.measure("cubic", "default", seconds=3, warm_up=1.5, hints=True)
+    figures = bottleneck.measure("cubic", "default", seconds=2.5, warm_up=1.5, hints=True)
     least = min(figures.goodputs) / bottleneck.best_goodput
     check = Check.at_least("the smaller part of the link, for default beside Cubic", least, "share", 0.3, 0.2)
     return _if_hinted(check, figures.flows[1])
@@ -122,7 +122,7 @@ def _on_a_short_path(bottleneck: Bottleneck) -> Check:
     name = "default's part of the link, with an RTT under 1 ms"
     if (rtt := 2 * bottleneck.least_delay) >= 0.001:
         return Check.skipped(name, f"the path's own RTT is {rtt * 1000:.1f} ms")
-    figures = bottleneck.measure("default", seconds=1.5, warm_up=_WARM_UP_SECONDS)
+    figures = bottleneck.measure("default", seconds=_SECONDS, warm_up=_WARM_UP_SECONDS)
     return _if_paced(
         Check.at_least(name, figures.goodput / bottleneck.best_goodput, "share", None, 0.7), *figures.flows
     )

@@ -4,6 +4,7 @@ import pytest
 
 from controller_apps.rate_control import default, shim
 from controller_apps.rate_control.transport.tcp import Throttle
+from mininet_scripts.running import SCENE_CAPACITY
 from mininet_scripts.scenes import rate
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import Bottleneck
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.ovs
 
 
 def test_ignored_hints_a_missing_cap_and_the_wrong_control_each_fail(tmp_path):
-    testbed = Testbed(load_topology("leafspine:1,2"), tmp_path, rate.CAPACITY, apps=rate.APPS)
+    testbed = Testbed(load_topology("leafspine:1,2"), tmp_path, SCENE_CAPACITY, apps=rate.APPS)
     bottleneck, decide = Bottleneck(testbed), default.Default.decide
     with bottleneck.probes, bottleneck.delayed():
         with pytest.MonkeyPatch.context() as patch:

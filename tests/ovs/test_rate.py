@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import socket
 import subprocess
@@ -9,9 +10,12 @@ from contextlib import contextmanager
 import pytest
 
 from controller_apps.rate_control.shim import pace
+from controller_apps.rate_control.transport.tcp import read_control
+from controller_apps.rate_control.vivace import Vivace
+from mininet_scripts import doctor
 from mininet_scripts.emulation import ipv6_address
 from mininet_scripts.sandbox import in_network_namespace
-from mininet_scripts.system import wait_until
+from mininet_scripts.system import is_guest, wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.bottleneck import Bottleneck
 from mininet_scripts.traffic.streams import Stream, open_socket
@@ -53,6 +57,20 @@ def comes_to(transfer, megabits):
         return transfer.goodput(time.time() - 0.5, time.time()) == pytest.approx(megabits * 1e6, rel=0.1)
 
     return wait_until(is_there, 10, 0.1)
+
+
+@pytest.mark.both_kernels
+def test_the_shim_and_doctor_name_the_control_that_a_plain_user_gets(tmp_path):
+    finding = doctor._congestion_control()
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as connection:
+        os.seteuid(65534)
+        try:
+            with pace(connection, Vivace) as pacing:
+                assert wait_until(lambda: read_control(connection) == pacing.beneath and pacing.last, 5)
+        finally:
+            os.seteuid(0)
+    assert finding.present == (pacing.beneath == "bbr") and not pacing.failure
+    assert not is_guest() or (pacing.beneath == "cubic" and finding.needed_for.endswith("on cubic"))
 
 
 def test_hints_make_room_for_slices_and_other_traffic_and_end_with_the_controller(tmp_path):
