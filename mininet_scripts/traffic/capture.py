@@ -1,5 +1,6 @@
 """Shows which way packets really go, by listening on the wires."""
 
+import ctypes
 import socket
 import struct
 import threading
@@ -10,6 +11,8 @@ from mininet_scripts.sandbox import in_network_namespace
 from mininet_scripts.traffic.streams import drain, make_roomy
 
 _EVERY_PROTOCOL = 3
+_SO_ATTACH_FILTER = 26
+_TAKE_NOTHING = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))  # In BPF: return 0.
 # For each Ethernet type, where in a frame the protocol number is, and where the TCP or UDP header starts.
 _IP_LAYOUTS = {b"\x08\x00": (23, 34), b"\x86\xdd": (20, 54)}
 
@@ -40,6 +43,10 @@ class Capture:
         return self
 
     def __exit__(self, *_: object) -> None:
+        # It keeps what it holds, and takes no more. On a slow machine it would otherwise never run empty.
+        self._socket.setsockopt(
+            socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(_TAKE_NOTHING))
+        )
         self._done.set()
         self._reader.join()
         self._collect()
