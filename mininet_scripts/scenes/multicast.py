@@ -14,7 +14,7 @@ import networkx as nx
 from flowhelm.core.errors import SetupError
 from mininet_scripts.scenes.check import Check
 from mininet_scripts.scenes.steiner_bound import fewest_links
-from mininet_scripts.system import wait_until
+from mininet_scripts.system import is_guest, wait_until
 from mininet_scripts.testbed import Testbed
 from mininet_scripts.traffic.capture import Capture
 from mininet_scripts.traffic.crowd import Crowd
@@ -22,15 +22,20 @@ from mininet_scripts.traffic.groups import Feed, Receiver, Tap, speak_older_vers
 from mininet_scripts.traffic.streams import Stream, unreached
 
 APPS = ("controller_apps.multicast",)
+# The small one, too, has a tree to its members with fewer links than the shortest paths.
+TOPOLOGY = "ba:6,50" if is_guest() else "fattree:4"
 
 _MOST_MEMBERS = 5
 _END_PACKETS = 5
 _VISITS = 9
-_STAY_SECONDS, _VISIT_POLL_SECONDS, _VISIT_PATIENCE_SECONDS = 0.05, 0.03, 3
-_QUIET_PACKETS = 50
-_GROUPS, _MEMBERS_EACH = 1000, 8
+_STAY_SECONDS, _VISIT_PATIENCE_SECONDS = 0.05, 3
+_QUIET_SECONDS = 0.05
+_PACKETS_PER_SECOND, _GROUPS, _MEMBERS_EACH = (100, 100, 3) if is_guest() else (1000, 1000, 8)
 _COMPILING_SECONDS = 240  # The first use of a solver compiles it, at a low priority.
+_BAD_SOLVER = "mininet_scripts.scenes.winding:depth_first"
 _MENDING_SECONDS = 20
+# In the guest, looking often would take the one processor from what is being measured.
+_API_POLL_SECONDS, _VISIT_POLL_SECONDS = (0.5, 0.15) if is_guest() else (0.1, 0.03)
 _NOT_FLOWING = "the stream's last packets did not reach every member"
 _NO_OTHER_HOST = "every host is the source or a member"
 _NO_SPARE_LINK = "no link of the tree has a way around it"
@@ -51,7 +56,7 @@ class Cast(NamedTuple):
 
 
 class Faults(NamedTuple):
-    """For each member, in packets, which are also milliseconds."""
+    """For each member, in packets."""
 
     lost: list[int]
     twice: list[int]
@@ -82,12 +87,11 @@ class _Visit(NamedTuple):
 def play(testbed: Testbed) -> Iterator[Check]:
     cast = Cast.of(testbed)
     unreached((cast.source, host) for host in cast.members)
+    _load_solvers(testbed, cast, "239.1.1.3")
     yield from comings_and_goings(testbed, cast, "IGMPv3", "239.1.1.1")
     yield from comings_and_goings(testbed, cast, "MLDv2", "ff15::1")
-    with broadcast(testbed, cast, "239.1.1.2") as (feed, staying):
+    with broadcast(testbed, cast, "239.1.1.2", _PACKETS_PER_SECOND) as (feed, staying):
         yield from older_host(cast, feed, staying)
-        _wait_until_solved(testbed, feed)  # Compiling the solver may outlast a feed, so what follows gets a new one.
-    with broadcast(testbed, cast, "239.1.1.3") as (feed, staying):
         yield from replacement(testbed, cast, feed, staying)
         yield from link_failure(testbed, feed, staying)
         yield from restart(testbed, feed, staying)
@@ -96,9 +100,11 @@ def play(testbed: Testbed) -> Iterator[Check]:
 
 
 @contextmanager
-def broadcast(testbed: Testbed, cast: Cast, group: str) -> Iterator[tuple[Feed, list[Receiver]]]:
+def broadcast(
+    testbed: Testbed, cast: Cast, group: str, per_second: float = 1000
+) -> Iterator[tuple[Feed, list[Receiver]]]:
     """The members join, and then the source starts."""
-    feed = Feed(cast.source, group)
+    feed = Feed(cast.source, group, per_second)
     staying = [feed.receiver(host).join() for host in cast.members]
 
     def has_all_members() -> bool:
@@ -155,7 +161,7 @@ def comings_and_goings(testbed: Testbed, cast: Cast, protocol: str, group: str) 
     visitors, visits = cast.others[:-1] or cast.others, list[_Visit]()
     with ExitStack() as stack:
         taps = {host: stack.enter_context(Tap(host, group)) for host in [*visitors[:_VISITS], *cast.others[-1:]]}
-        feed, staying = stack.enter_context(broadcast(testbed, cast, group))
+        feed, staying = stack.enter_context(broadcast(testbed, cast, group, _PACKETS_PER_SECOND))
         with watching(feed, staying, first=0) as faults:
             time.sleep(0.3)
             for host in islice(cycle(visitors), _VISITS):
@@ -206,9 +212,9 @@ def replacement(testbed: Testbed, cast: Cast, feed: Feed, staying: list[Receiver
     """The stream is moved to a bad tree, to the shortest paths that PIM would take, and to the default solver's."""
     links = {}
     with watching(feed, staying) as faults:
-        for solver in ("mininet_scripts.scenes.winding:depth_first", "spt", "default"):
+        for solver in (_BAD_SOLVER, "spt", "default"):
             testbed.configure(multicast={"solver": solver, "min_saving": 0})
-            _wait_until_solved(testbed, feed)
+            _wait_until_solved(testbed, feed.group)
             links[solver] = _links_crossed(testbed, feed, staying)
     testbed.configure()
     if testbed.spare_link(testbed.api.get(f"/groups/{feed.group}")["links"]):
@@ -248,10 +254,10 @@ def link_failure(testbed: Testbed, feed: Feed, staying: list[Receiver]) -> Itera
     with ExitStack() as failure, watching(feed, staying) as faults:
         failure.enter_context(testbed.link_down(link))
         testbed.wait_until_settled(links_down=1)
-        _wait_for_stream(testbed, feed, lambda s: list(link) not in s["links"], "mend the tree", _MENDING_SECONDS)
+        _wait_for_stream(testbed, feed.group, lambda s: list(link) not in s["links"], "mend the tree", _MENDING_SECONDS)
     testbed.wait_until_settled()
     for check in (
-        Check.at_most(losing, max(faults.lost), "ms", 50, 300),
+        Check.at_most(losing, 1000 * max(faults.lost) / feed.per_second, "ms", 50, 300),
         Check.none(repeating, sum(faults.twice), "packets"),
     ):
         yield check.provided(faults.is_flowing, _NOT_FLOWING).provided(was_in_use, "the stream was not on that link")
@@ -265,8 +271,9 @@ def _visit(feed: Feed, witness: Receiver, host: Any, tap: Tap, patience: float) 
     """A host joins, and leaves once it has the stream. The witness tells the stream's end from a stall."""
 
     def has_ended() -> bool:
-        later = witness.arrivals()[-_QUIET_PACKETS:]
-        return len(later) == _QUIET_PACKETS and later[0].received > max([left, *tap.packets[-1:]])
+        count = math.ceil(_QUIET_SECONDS * feed.per_second)
+        later = witness.arrivals()[-count:]
+        return len(later) == count and later[0].received > max([left, *tap.packets[-1:]])
 
     started, visitor = time.time(), feed.receiver(host).join()
     wait_until(lambda: visitor.arrivals() and tap.first_report(started), patience, _VISIT_POLL_SECONDS)
@@ -287,16 +294,26 @@ def _visit(feed: Feed, witness: Receiver, host: Any, tap: Tap, patience: float) 
     return visit._replace(ended=tap.packets[-1], leave_seconds=tap.packets[-1] - reported)
 
 
-def _wait_until_solved(testbed: Testbed, feed: Feed) -> None:
-    _wait_for_stream(testbed, feed, lambda stream: stream["solved"], "solve the tree", _COMPILING_SECONDS)
+def _load_solvers(testbed: Testbed, cast: Cast, group: str) -> None:
+    """With a tree that carries nothing. They load at a low priority, and would wait behind any traffic."""
+    request = {"group": group, "sources": [cast.source.name], "members": [host.name for host in cast.members]}
+    testbed.api.request("POST", "/groups", request)
+    for solver in (_BAD_SOLVER, "default"):
+        testbed.configure(multicast={"solver": solver})
+        _wait_until_solved(testbed, group)
+    testbed.api.request("DELETE", f"/groups/{group}")
 
 
-def _wait_for_stream(testbed: Testbed, feed: Feed, condition: Callable[[Any], bool], what: str, seconds: int) -> None:
+def _wait_until_solved(testbed: Testbed, group: str) -> None:
+    _wait_for_stream(testbed, group, lambda stream: stream["solved"], "solve the tree", _COMPILING_SECONDS)
+
+
+def _wait_for_stream(testbed: Testbed, group: str, condition: Callable[[Any], bool], what: str, seconds: int) -> None:
     def is_ready() -> bool:
-        streams = testbed.api.get(f"/groups/{feed.group}")["streams"]
+        streams = testbed.api.get(f"/groups/{group}")["streams"]
         return any(stream["state"] == "tree" and condition(stream) for stream in streams)
 
-    if not wait_until(is_ready, seconds, interval=0.1):
+    if not wait_until(is_ready, seconds, _API_POLL_SECONDS):
         raise SetupError(f"the controller did not {what} within {seconds} s")
 
 

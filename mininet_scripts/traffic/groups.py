@@ -39,7 +39,7 @@ class Feed(Numbered):
 
     def __init__(self, source: Any, group: str, per_second: float = 1000, port: int | None = None) -> None:
         super().__init__(source, group, per_second, 64, port)
-        self.source, self.group = source, group
+        self.source, self.group, self.per_second = source, group, per_second
 
     def receiver(self, host: Any) -> "Receiver":
         """Its socket is closed when the feed ends."""

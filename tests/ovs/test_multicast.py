@@ -176,7 +176,26 @@ def test_a_member_vanishes_and_a_host_joins_without_end(tmp_path):
     assert wait_until(lambda: len(plain.api.get("/groups")) == 2, 10)
 
 
-def test_streams_outlive_the_controller_its_links_and_a_partition(tmp_path):
+@pytest.mark.both_kernels
+def test_a_tree_goes_around_any_dead_link_without_the_controller(tmp_path):
+    plain = start(tmp_path, ring(4))
+    h1, h2, h3, _ = plain.hosts
+    members = Feed(h1, GROUP)
+    for host in (h2, h3):
+        members.receiver(host).join()
+    wait_for_members(plain, GROUP, 2)
+    assert_reaches(plain, h1, GROUP, ["h2", "h3"])
+    plain.controller.wait_until(
+        lambda: [stream["state"] for stream in plain.api.get(f"/groups/{GROUP}")["streams"]] == ["tree"], "build a tree"
+    )
+    plain.controller.kill()
+    for cable in plain.cables:
+        with cut(*ends(cable)):
+            wait_for_ports(plain, down=ends(cable))
+            assert_reaches(plain, h1, GROUP, ["h2", "h3"])
+
+
+def test_streams_outlive_the_controller_and_a_partition(tmp_path):
     plain = start(tmp_path, [*ring(4), (3, 5)])
     h1, h2, h3, h4, h5 = plain.hosts
     members = Feed(h1, GROUP)
@@ -200,11 +219,6 @@ def test_streams_outlive_the_controller_its_links_and_a_partition(tmp_path):
 
     plain.controller.kill()
     assert_reaches(plain, h4, GROUP, ["h2", "h3", "h5"])  # A source that no controller has heard of.
-    for cable in plain.cables[:4]:
-        with cut(*ends(cable)):
-            wait_for_ports(plain, down=ends(cable))
-            assert_reaches(plain, h1, GROUP, ["h2", "h3", "h5"])
-    wait_for_ports(plain, down=())
     members.receiver(h4).join()
     plain.controller.start()
     plain.settle()
@@ -259,6 +273,7 @@ def test_a_stream_moves_between_three_solvers_trees_and_loses_nothing(tmp_path):
     assert [check.verdict for check in (moves, *savings)] == ["met"] * 3
 
 
+@pytest.mark.both_kernels
 def test_members_whose_reports_are_lost_get_their_streams_within_seconds(tmp_path):
     plain = start(tmp_path, ring(3))
     h1, h2, h3 = plain.hosts
