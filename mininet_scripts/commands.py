@@ -51,7 +51,10 @@ def run(
 
 @testbed.command()
 def up(
-    topology: Annotated[str | None, typer.Option(help=f"{_TOPOLOGY_HELP} Default: the config's, or fattree:4.")] = None,
+    topology: Annotated[
+        str | None,
+        typer.Option(help=f"{_TOPOLOGY_HELP} Default: the config's, or fattree:4 (on the guest, leafspine:2,2)."),
+    ] = None,
     capacity: Capacity = "50Mbit",
     kernel: OnKernel = Kernel.HOST,
     config: Annotated[Path | None, typer.Option(help="The controller's config file.")] = None,
@@ -89,7 +92,7 @@ def up(
     if agent_options and not agent:
         raise InputError("--no-agent leaves nothing for the agent's options to set")
     setup = Setup(
-        load_topology(topology or stated.topology or "fattree:4"),
+        load_topology(topology or stated.topology or kernel.default_topology),
         _parse_capacity(capacity),
         users_arguments(config, settings or (), [*_flowhelms_apps(only, [*stated.apps, *(app or ())]), *(app or ())]),
         agent_options if agent else None,

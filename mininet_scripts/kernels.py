@@ -7,12 +7,21 @@ from pathlib import Path
 
 from mininet_scripts import registry
 from mininet_scripts.sandbox import OVS_ENVIRONMENT, run_sandboxed
-from mininet_scripts.system import GUEST_PACKAGES, PACKAGES, require_root_and_tools, require_tools
+from mininet_scripts.system import GUEST_PACKAGES, PACKAGES, is_guest, require_root_and_tools, require_tools
 
 
 class Kernel(StrEnum):
     HOST = "host"
     GUEST = "guest"
+
+    @classmethod
+    def current(cls) -> "Kernel":
+        return cls.GUEST if is_guest() else cls.HOST
+
+    @property
+    def default_topology(self) -> str:
+        """Probing the links of twenty switches would take most of the guest's one processor."""
+        return "leafspine:2,2" if self is Kernel.GUEST else "fattree:4"
 
     def require(self) -> None:
         """Raises if this machine or this user cannot run a testbed on it."""

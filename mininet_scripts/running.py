@@ -60,7 +60,7 @@ def run_scenes(
 
 def _play(scene: str, topology: Topology | None, folder: Path, as_json: bool, with_tables: bool) -> int:
     script = importlib.import_module(f"mininet_scripts.scenes.{scene}")
-    topology = topology or load_topology(getattr(script, "TOPOLOGY", "fattree:4"))
+    topology = topology or load_topology(getattr(script, "TOPOLOGY", Kernel.current().default_topology))
     capacity = getattr(script, "CAPACITY", SCENE_CAPACITY)
     note(f"Starting {len(topology.switches)} switches and {len(topology.attached_hosts)} hosts ...")
     testbed = Testbed(topology, folder, capacity, capacity, getattr(script, "APPS", ()))

@@ -19,7 +19,6 @@ from switch_models.flows.records import HEAD_PACKETS
 from switch_models.pipeline import AGENT_COOKIE_MARK, COOKIE_MARK_MASK, Table
 
 APPS = ("controller_apps.elephants",)
-TOPOLOGY = "leafspine:2,2" if is_guest() else "fattree:4"
 
 POLICIES = "lru", "rlr", "default"
 # The guest gets a third of the load, and so takes longer to teach `default` as much.

@@ -23,7 +23,7 @@ from mininet_scripts.traffic.groups import Tap
 from mininet_scripts.traffic.streams import FULL_FRAME, FULL_PAYLOAD, Stream, Transfer, new_port, unreached
 
 APPS = ALL_APPS
-TOPOLOGY = "topozoo/Abilene"
+TOPOLOGY = "leafspine:2,3" if is_guest() else "topozoo/Abilene"
 CAPACITY = 4_000_000 if is_guest() else 10_000_000
 
 _GROUP = "239.2.2.2"

@@ -109,6 +109,7 @@ def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_th
     assert not testbed.api.get("/network")["problems"] and "Traceback" not in testbed.controller.log()
 
 
+@pytest.mark.both_kernels
 def test_odd_and_hostile_frames(tmp_path):
     testbed = start_testbed(tmp_path)
     h1, h2, h3, _ = testbed.net.hosts
