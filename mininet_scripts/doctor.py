@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +36,8 @@ class Finding(NamedTuple):
 
 def examine() -> Iterator[Finding]:
     yield _state_folder()
+    is_final = sys.version_info.releaselevel == "final"
+    yield Finding("a final release of Python", is_final, "training", "use another Python", optional=True)
     for tool, package in PACKAGES.items():
         yield Finding(tool, has_tool(tool), "the testbed", f"sudo apt-get install {package}")
     has_guest = all(map(has_tool, GUEST_PACKAGES))

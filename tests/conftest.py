@@ -29,12 +29,22 @@ def kernel_of(item):
     return item.callspec.params["_kernel"] if item.get_closest_marker("both_kernels") else Kernel.HOST
 
 
+def require(kernel):
+    try:
+        kernel.require()
+    except SetupError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("ovs"):
-        try:
-            kernel_of(item).require()
-        except SetupError as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        require(kernel_of(item))
+
+
+@pytest.fixture
+def guest_kernel():
+    """For a test that boots the guest itself."""
+    require(Kernel.GUEST)
 
 
 @pytest.hookimpl(tryfirst=True)

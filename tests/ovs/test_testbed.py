@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from flowhelm.core.settings import state_dir
+from mininet_scripts.commands import SCENES
 from mininet_scripts.system import run, wait_until
 from tests.programs.support import BIN, EXAMPLES, command
 
@@ -47,6 +48,15 @@ def test_a_scene_passes_on_a_users_topology_and_leaves_nothing_behind():
     )
     assert {check["scene"] for check in checks} == {"fabric"} and len(checks) >= 9
     assert leftovers() == []
+
+
+@pytest.mark.usefixtures("guest_kernel")
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_scene_passes_on_the_guest_kernel(tmp_path, scene):
+    result = command("flowhelm", "testbed", "run", scene, "--kernel", "guest", "--json")
+    verdicts = [json.loads(line)["verdict"] for line in result.stdout.splitlines()]
+    assert "on the kernel datapath" in result.stderr and verdicts.count("skipped") < len(verdicts) / 3
+    assert wait_until(lambda: leftovers() == [], 2), leftovers()
 
 
 def test_a_failed_check_exits_1_and_keeps_the_logs_and_flow_dumps(tmp_path):

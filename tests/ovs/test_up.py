@@ -104,6 +104,7 @@ def test_a_detached_testbed_that_cannot_start_says_why(tmp_path, options, cause)
     assert wait_until(lambda: leftovers() == [], 2), leftovers()
 
 
+@pytest.mark.usefixtures("guest_kernel")
 def test_a_user_without_root_works_in_a_guest_testbed_as_in_any_other(tmp_path):
     """The user has no capability at all, but keeps uid 0 so as to read a Python that only root can."""
     as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", "--no-new-privs", BIN / "flowhelm"]
