@@ -24,10 +24,11 @@ from mininet_scripts.traffic.streams import FULL_FRAME, FULL_PAYLOAD, Stream, Tr
 
 APPS = ALL_APPS
 TOPOLOGY = "leafspine:2,3" if is_guest() else "topozoo/Abilene"
-CAPACITY = 4_000_000 if is_guest() else 10_000_000
+CAPACITY = 3_000_000 if is_guest() else 10_000_000
 
 _GROUP = "239.2.2.2"
 _SLICE_SHARE = 0.1
+_FEED_PER_SECOND = 50 if is_guest() else 1000
 _SETTLING_SECONDS, _MEASURED_SECONDS = 2, 3
 
 
@@ -87,7 +88,8 @@ class Losses:
         return loss_of(check, self.stream, target, limit, self.numbers)
 
     def at_worst_member(self, check: str, target: float, limit: float) -> Check:
-        lost = Check.at_most(check, max(self.faults.lost) + sum(self.faults.twice), "ms", target, limit)
+        packets = max(self.faults.lost) + sum(self.faults.twice)
+        lost = Check.at_most(check, 1000 * packets / _FEED_PER_SECOND, "ms", target, limit)
         return lost.provided(self.faults.is_flowing, "the stream's end did not arrive")
 
 
@@ -106,7 +108,7 @@ class Mix:
         self._steady = running.enter_context(Stream(*ends, min(1000, rate / 2000), port=self._steady_slice["port"]))
 
         self.outsiders = [running.enter_context(Tap(host, _GROUP)) for host in cast.others[-2:]]
-        self._feed, self._members = running.enter_context(broadcast(testbed, cast, _GROUP))
+        self._feed, self._members = running.enter_context(broadcast(testbed, cast, _GROUP, _FEED_PER_SECOND))
 
         # The elephants go the other way, so that the paced transfers have their link's spare capacity to themselves.
         self._elephants = [running.enter_context(Transfer(*ends[::-1], None, "cubic")) for _ in range(2)]
@@ -133,7 +135,9 @@ class Mix:
             end = time.time()
         kept = self._greedy.goodput(start, end) / self._greedy_slice["bandwidth"]
         yield Check.near_one(f"{when}: a slice's bandwidth", kept, margin=0.1)
-        faulty = Check.at_most(f"{when}: multicast packets lost or repeated", faults.total, "packets", 0, 100)
+        faulty = Check.at_most(
+            f"{when}: multicast packets lost or repeated", faults.total, "packets", 0, _FEED_PER_SECOND / 10
+        )
         yield faulty.provided(faults.is_flowing, "the stream's end did not arrive")
         if self.slice_links:
             yield from self._elephant_promises(when, start, end)
