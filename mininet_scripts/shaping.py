@@ -25,7 +25,8 @@ class _Queue(NamedTuple):
     frames_a_turn: int = 1
 
 
-# In strict order of priority. Meters keep slices within the capacity, and their queues hold their bursts.
+# In strict order of priority. Meters keep slices within the capacity, and their queues hold the bursts of all but
+# the smallest.
 _PROBES = _Queue(0x10, 0, 0.05)
 _URGENT = _Queue(0x11, 1, TCP_BURST_SECONDS + 0.1)
 _SLICES = _Queue(0x12, 2, TCP_BURST_SECONDS + 0.1)
