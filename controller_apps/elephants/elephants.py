@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MOST_FLOWS = 4096
 _SECONDS_LISTED = 2 * ELEPHANT_SECONDS
 _MOST_MESSAGES_UNWRITTEN = 4096
+_MOST_MESSAGES_WAITING, _LONGEST_WAIT_SECONDS = 256, 60
 
 
 class Elephants:
@@ -36,8 +37,9 @@ class Elephants:
         self.classifier: LiveClassifier | None = None
         self.collected: deque[tuple[Path, Records]] = deque(maxlen=_MOST_MESSAGES_UNWRITTEN)
         self._recent: OrderedDict[FlowId, tuple[float, Flow]] = OrderedDict()
+        self._waiting: deque[tuple[float, int, Records]] = deque()  # Suspects that came before the classifier loaded.
         fabric.on_packet_in[Table.AGENT_REPORT] = self._receive
-        fabric.on_tick.append(self._forget_old)
+        fabric.on_tick += [self._judge_waiting, self._forget_old]
         fabric.owner_names[Kind.AGENT] = lambda owner: "agent"
         fabric.owner_names[Kind.ELEPHANT] = self.steering.name
         fabric.owner_names[Kind.ELEPHANT_PATH] = lambda owner: f"elephants' path {owner.number}"
@@ -63,10 +65,22 @@ class Elephants:
                 collects = self.settings.collect is not None
                 self.agents.answer_status(port_id, statuses, self.steering.least_heavy_rate, collects)
 
+    def _judge_waiting(self) -> None:
+        while self._waiting:
+            since, dpid, suspects = self._waiting[0]
+            if self.classifier:
+                if dpid in self.agents.contacts:
+                    self._judge(dpid, suspects)
+            elif len(self._waiting) > _MOST_MESSAGES_WAITING or self._clock() > since + _LONGEST_WAIT_SECONDS:
+                self.decisions.fell_back(self.settings.classifier, "it has not been loaded yet", len(suspects))
+            else:
+                return
+            self._waiting.popleft()
+
     def _judge(self, dpid: int, suspects: Records) -> None:
         heads, classifier = suspects["head"].copy(), self.classifier
         if classifier is None:
-            self.decisions.fell_back(self.settings.classifier, "it has not been loaded yet", len(heads))
+            self._waiting.append((self._clock(), dpid, suspects))
             return
         scores, judged = classifier.scores(heads, self.decisions).tolist(), time.time()
         self.agents.contacts[dpid].verdicts += len(heads)

@@ -62,6 +62,7 @@ class Management:
         self._counters: list[Records] = []
         self._send(_HELLO, b"")
         self.clear()
+        self.flush()  # Open vSwitch hangs up at its clock's next second on a connection that has not said hello.
 
     def add(self, number: int, key: Sequence[int]) -> None:
         """An entry has no actions: it counts, and keeps the flow's packets from the rule that copies."""

@@ -204,3 +204,7 @@ def test_without_an_agent_port_the_command_says_how_to_get_one(tmp_path, monkeyp
     assert "no bridge 's9' with an agent port here: `flowhelm testbed attach`" in (
         command("flowhelm", "agent", "s9", status=2).stderr
     )
+
+
+def test_the_agent_says_hello_to_a_bridge_before_it_does_anything_else():
+    assert Bench().socket.recv(2) == b"\x04\x00"

@@ -382,3 +382,15 @@ def test_a_collision_is_undone_among_thousands_of_flows_and_only_its_flows_are_a
     demands += [Demand(1, crowded, [crowded, free].copy)] * 2
     paths = rearrange(demands, loads_of(demand.path for demand in demands), random.Random(0))
     assert sorted(paths[-2:]) == [crowded, free]
+
+
+@pytest.mark.parametrize(("seconds", "stages", "fallbacks"), [(2, [Stage.REJECTED], 0), (61, [], 1)])
+def test_a_suspect_that_comes_before_the_classifier_has_loaded_waits_a_minute_for_it(seconds, stages, fallbacks):
+    herd = Herd()
+    herd.elephants.classifier = None
+    herd.suspect(1, size=100)
+    herd.run(seconds)
+    herd.upkeep.work()
+    herd.run(0.3)
+    assert [flow.stage for flow in herd.elephants.flows()] == stages
+    assert herd.elephants.decisions.fallbacks.total() == fallbacks
