@@ -262,8 +262,14 @@ class _Pacer:
             self._schedule(flow, seconds)
 
     def _lift_all(self, pid: int) -> None:
-        for flow in list(self.flows) if pid == os.getpid() else ():
+        if pid != os.getpid():
+            return
+        for flow in list(self.flows):
             self.remove(flow)
+        # Python ends a thread where it stands, and one that is inside onnxruntime then aborts the process.
+        deadline = time.monotonic() + LONGEST_DECISION
+        while self._question and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 @cache
