@@ -7,11 +7,11 @@ from pathlib import Path
 from flowhelm.core.client import Client
 from flowhelm.core.errors import SetupError
 from mininet_scripts.emulation import OPENFLOW_PORT
-from mininet_scripts.system import start_logged, wait_until
+from mininet_scripts.system import is_guest, start_logged, wait_until
 
 APPS = ("controller_apps.fabric", "controller_apps.slicing", "controller_apps.api")
 ALL_APPS = (*APPS, "controller_apps.multicast", "controller_apps.elephants", "controller_apps.rate_control")
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 180 if is_guest() else 60
 _STARTED = b"ryu-manager: listening for switches"
 
 

@@ -1,6 +1,7 @@
 """Boots the guest. It sees this machine's files with the user's own rights, and has one processor."""
 
 import asyncio
+import ctypes
 import os
 import pickle
 import shlex
@@ -91,6 +92,8 @@ def boot(folder: Path, forwards: Mapping[Path, Path] | None = None) -> Iterator[
 def _supervise(folder: Path, sockets: Mapping[Path, Path], callers_end: Connection, caller: Connection) -> None:
     callers_end.close()
     os.setsid()
+    # Each of the guest's system calls passes between two processes, which is several times slower across cores.
+    os.sched_setaffinity(0, [ctypes.CDLL(None).sched_getcpu()])
     asyncio.run(_run_kernel(folder, sockets, caller))
 
 
