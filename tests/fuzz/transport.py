@@ -1,5 +1,6 @@
 """Both ends of the UDP transfer, on a socket that plays a script and sends nothing anywhere."""
 
+import hashlib
 import io
 import struct
 import time
@@ -8,8 +9,9 @@ from unittest import mock
 
 from controller_apps.rate_control.transport import datagrams
 
-HELLO, DATA, ACK, BYE = range(0xF0, 0xF4)
+HELLO, DATA, ACK, BYE, TRAILER = range(0xE0, 0xE5)
 TRANSFER = b"7 bytes"
+TRAILER_OF_BOTH = (6).to_bytes(8) + hashlib.sha256(b"onetwo").digest()
 
 
 def script(*messages):
@@ -21,7 +23,7 @@ def script(*messages):
 
 
 TO_RECEIVER = script(
-    (HELLO, 0, 0, b""), (DATA, 0, 1, b"two"), (DATA, 1, 0, b"one"), (DATA, 2, 2, b""), (BYE, 0, 0, b"")
+    (HELLO, 0, 0, b""), (DATA, 0, 1, b"two"), (DATA, 1, 0, b"one"), (TRAILER, 2, 2, TRAILER_OF_BOTH), (BYE, 0, 0, b"")
 )
 TO_SENDER = script((ACK, 1, 0, b""), (HELLO, 0, 0, b""), (ACK, 5, 0, b""), (ACK, 8, 2, b""), (ACK, 9, 4, b""))
 
@@ -54,7 +56,7 @@ def receive(path):
 
 def send(path):
     """Whatever the ACKs say, the sender still holds each chunk that they have not covered."""
-    source = SimpleNamespace(read=lambda most, waits: b"chunk")
+    source = SimpleNamespace(read=lambda most, timeout: b"chunk")
     with mock.patch.object(datagrams._Sender, "_greet", lambda _: 0.01):
         sender = datagrams._Sender(channel_with(path.read_bytes(), BlockingIOError), source)
     sender._id = TRANSFER

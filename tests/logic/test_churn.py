@@ -1,4 +1,5 @@
 import gc
+import sqlite3
 from concurrent.futures import Future
 from types import FunctionType, ModuleType
 
@@ -9,7 +10,8 @@ from flowhelm.learning.decisions import Decisions
 from tests.logic.world import FakeSwitch, World, ring
 from tests.multicast.world import MulticastWorld
 
-NOT_STATE = World, FakeSwitch, type, ModuleType, FunctionType, Decisions  # The last keeps its latest 200.
+# The last two keep up to 200 things each: the latest decisions, and weak references to past cursors.
+NOT_STATE = World, FakeSwitch, type, ModuleType, FunctionType, Decisions, sqlite3.Connection
 
 
 def objects_held(*roots):
