@@ -32,7 +32,10 @@ def test_the_switch_misses_as_the_simulator_does_under_default_and_a_users_polic
         played = scene.play_round(testbed, scene.mixed_flows(scene.SECONDS), policy, scene.TABLE_SIZE)
         assert played.counted == pytest.approx(played.simulated, rel=0.1)
         assert played.evictions > 50
-        assert (played.wrong, played.others_changed, played.entries) == (0, 0, scene.TABLE_SIZE)
+        assert (played.wrong, played.others_changed) == (0, 0)
+        # LeastUsed holds on to flows that have ended. In a replay of over 5 s those expire, and leave free entries.
+        may_expire = policy != "default" and scene.SECONDS > 5
+        assert 0 < played.entries <= scene.TABLE_SIZE if may_expire else played.entries == scene.TABLE_SIZE
     assert "cookie=0x7" in ovs_ofctl("dump-flows", bridge, "table=24")
 
 
