@@ -36,7 +36,7 @@ class Testbed:
         arguments: Sequence[str] | None = None,
         is_impaired: bool = False,
     ) -> None:
-        """`apps` run beside the fabric and slicing. `arguments` replace all of those, and the config of `configure`.
+        """`apps` run beside the fabric and slicing. `arguments` replace all of those, and may name another config.
 
         Links have the topology's delay, jitter and loss only if the testbed `is_impaired`.
         """
@@ -46,10 +46,9 @@ class Testbed:
         for switch in document["switches"].values():
             switch.pop("upf", None)  # That port is another network's. This one brings its own UPF hosts.
         (folder / "topology.json").write_text(json.dumps(document, indent=1, ensure_ascii=False))
-        if arguments is None:
-            (folder / "config.json").write_text("{}")
-            arguments = "--config", str(folder / "config.json"), *APPS, *apps
-        self.controller = Controller(folder, "--topology", str(folder / "topology.json"), *arguments)
+        (folder / "config.json").write_text("{}")
+        files = "--topology", str(folder / "topology.json"), "--config", str(folder / "config.json")
+        self.controller = Controller(folder, *files, *([*APPS, *apps] if arguments is None else arguments))
         self.api = self.controller.api
         # Open vSwitch stops forwarding while it reads every route here again, after each link event. Only the
         # sandbox's own namespace is meant: the hosts keep their IPv6.
