@@ -5,9 +5,10 @@ import os
 import re
 import resource
 import socket
+import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
@@ -69,11 +70,14 @@ def deepen_port_buffers(size: int = 2**21) -> None:
     process, libc = os.pidfd_open(pid), ctypes.CDLL(None)
     for file in Path(f"/proc/{pid}/fd").iterdir():
         copy = libc.syscall(_PIDFD_GETFD, process, int(file.name), 0)
-        if copy >= 0:  # Else it has closed this one meanwhile.
-            with suppress(OSError), socket.fromfd(copy, socket.AF_PACKET, socket.SOCK_RAW) as opened:
-                if opened.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN) == socket.AF_PACKET:
-                    opened.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, size)
+        if copy < 0:  # It has closed this one meanwhile.
+            continue
+        if not stat.S_ISSOCK(os.fstat(copy).st_mode):
             os.close(copy)
+            continue
+        with socket.socket(fileno=copy) as opened:
+            if opened.family == socket.AF_PACKET:
+                opened.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, size)
     os.close(process)
 
 
