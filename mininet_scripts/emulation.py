@@ -7,6 +7,7 @@ import resource
 import socket
 import stat
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -25,6 +26,7 @@ from topologies.model import Topology, default_address
 OPENFLOW_PORT = 6653
 SO_RCVBUFFORCE = 33
 _PIDFD_GETFD = 438  # A system call that neither Python nor older C libraries wrap.
+_LEAST_UPTIME_SECONDS = 10
 _AS_DAEMON = "--detach", "--pidfile", "-vconsole:err", "-vsyslog:off"
 
 
@@ -48,6 +50,9 @@ def start_open_vswitch(log_dir: Path) -> str:
 
 
 def start_vswitchd(log_dir: Path, datapath: str) -> None:
+    if datapath == "kernel":
+        # Open vSwitch 3.1 counts no CPU in a machine's first seconds, as in a guest's, and then never gets an upcall.
+        time.sleep(max(_LEAST_UPTIME_SECONDS - time.monotonic(), 0))
     # It stands for hardware, which does not wait its turn behind the hosts' programs.
     options = [f"--log-file={log_dir}/ovs-vswitchd.log", *(["--disable-system"] if datapath == "user" else [])]
     run("nice", "-n", "-10", "ovs-vswitchd", *options, *_AS_DAEMON)

@@ -134,6 +134,7 @@ def test_a_user_without_root_works_in_a_guest_testbed_as_in_any_other(tmp_path):
     user("testbed", "down")
     assert wait_until(lambda: leftovers() == [], 2), leftovers()
     assert "cookie=0xf110" in (tmp_path / "kept/flows.txt").read_text()
+    assert "n-handler-threads to 0" not in (tmp_path / "kept/ovs-vswitchd.log").read_text()
 
 
 def test_many_short_links_add_up_to_their_sum(tmp_path):
