@@ -110,6 +110,27 @@ def test_colliding_streams_are_steered_apart_and_outlive_a_link_the_agent_and_th
 
 
 @pytest.mark.both_kernels
+def test_a_light_flow_waits_behind_no_elephants_backlog(tmp_path):
+    """With one spine, steering can change only the elephant's queue."""
+    testbed = Testbed(load_topology("leafspine:1,2"), tmp_path, 2 * MBIT, apps=[APP])
+    h1, h2, h3, h4 = testbed.net.hosts
+    assert not unreached([(h1, h3), (h2, h4)])
+
+    def light_flows_delay():
+        with Stream(h2, h4, 20) as light:
+            time.sleep(1.5)
+        return np.median(light.delays(0, time.time()))
+
+    with Stream.at_rate(h1, h3, 3 * MBIT) as elephant:
+        in_one_queue = light_flows_delay()
+        with Agents(testbed.controller):
+            assert wait_until(lambda: flows_by_port(testbed).get(elephant.port, {}).get("steered"), 10, interval=0.2)
+            testbed.wait_until_settled()
+            in_two_queues = light_flows_delay()
+    assert in_two_queues < 0.025 < in_one_queue, "a full queue takes 60 ms, and one frame 6 ms"
+
+
+@pytest.mark.both_kernels
 def test_odd_and_hostile_frames(tmp_path):
     testbed = start_testbed(tmp_path)
     h1, h2, h3, _ = testbed.net.hosts
