@@ -1,5 +1,7 @@
 import math
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -47,6 +49,14 @@ def test_a_model_file_answers_as_its_network_did(trained):
 def test_the_wrong_model_is_refused(trained, kind, features, message):
     with pytest.raises(InputError, match=message):
         Model(trained[1], kind, features)
+
+
+def test_running_a_model_starts_no_telemetry(tmp_path):
+    """onnxruntime's would keep a device ID and its unsent events in the home folder."""
+    script = "from controller_apps.rate_control.policies import POLICIES; POLICIES.find('aurora')()"
+    script += "; import sys; assert 'onnxruntime' in sys.modules"
+    subprocess.run([sys.executable, "-c", script], env={"HOME": tmp_path}, check=True)
+    assert list(tmp_path.rglob("*")) == []
 
 
 def test_a_file_that_is_no_model_is_refused(tmp_path):
