@@ -197,7 +197,7 @@ def _median_time(title: str, milliseconds: list[float], target: float | None, li
         return Check.failed(title, "no flow got that far")
     median = float(np.median(milliseconds))
     if is_guest():
-        return Check.skipped(title, f"its {median:.0f} ms measure the guest's slow system calls")
+        return Check.skipped(title, f"{median:.1f} ms, but the guest's slow system calls set its times")
     return Check.at_most(title, median, "ms", target, limit)
 
 

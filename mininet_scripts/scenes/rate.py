@@ -119,9 +119,7 @@ def under_loss(bottleneck: Bottleneck) -> Check:
 
 
 def _on_a_short_path(bottleneck: Bottleneck) -> Check:
-    name = "default's part of the link, with an RTT under 1 ms"
-    if (rtt := 2 * bottleneck.least_delay) >= 0.001:
-        return Check.skipped(name, f"the path's own RTT is {rtt * 1000:.1f} ms")
+    name = f"default's part of the link, at the path's own RTT of {2000 * bottleneck.least_delay:.1f} ms"
     figures = bottleneck.measure("default", seconds=_SECONDS, warm_up=_WARM_UP_SECONDS)
     return _if_paced(
         Check.at_least(name, figures.goodput / bottleneck.best_goodput, "share", None, 0.7), *figures.flows
