@@ -1,5 +1,7 @@
 """A bounded table of keys under a replacement policy."""
 
+from functools import cache
+
 import numpy as np
 
 from flowhelm.core.errors import InputError
@@ -8,7 +10,7 @@ from flowhelm.learning.decisions import Decisions
 from switch_models.cache.compiling import compile_for
 from switch_models.cache.plugins import supervise
 from switch_models.cache.policies import POLICIES, Maker
-from switch_models.cache.requests import REQUEST, Records
+from switch_models.cache.requests import REQUEST, Action, Records, Request, make_requests
 from switch_models.cache.serving import OUTCOME, serve
 from switch_models.cache.slots import Shape, new_slots
 
@@ -31,6 +33,8 @@ class Table:
         self._slots = new_slots(shape)
         examples = self._slots, self._compiled, np.zeros(0, REQUEST), np.zeros(0, OUTCOME), True
         self._serve = compile_for(serve, type(self._compiled), *examples)
+        if self._supervisor and make is not _OneSlot:
+            _compile_calls_to_python()
 
     def __len__(self) -> int:
         return int(self._slots.used.sum())
@@ -54,3 +58,18 @@ class Table:
         outcomes = np.empty(len(requests), OUTCOME)
         self._serve(self._slots, self._compiled, requests, outcomes, hits_are_seen)
         return outcomes
+
+
+class _OneSlot:
+    def __init__(self, shape: Shape) -> None:
+        pass
+
+    def evict(self, request: Request) -> int:
+        return 0
+
+
+@cache
+def _compile_calls_to_python() -> None:
+    """numba compiles each of these at its first use, and caches none. A stand-in keeps them from the user's policy."""
+    actions = np.array([Action.ENTER] * 3 + [Action.REMOVE])
+    Table(Shape(sets=1, ways=1), _OneSlot).serve(make_requests(np.array([1, 1, 2, 2]), action=actions))
